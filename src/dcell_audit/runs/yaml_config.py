@@ -1,0 +1,63 @@
+"""Configs in YAML, read as plain data whatever Python objects they name."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dcell_audit import limits
+from dcell_audit.nested import flatten
+from dcell_audit.runs.settings import GRAPH_TERMS
+
+# Lightning dumps the whole hierarchy, megabytes of it, under one top-level key.
+_GRAPH = re.compile(r"^([\w-]+: (?:&\w+ )?)!!python/object:torch_geometric\S*$", re.MULTILINE)
+_NEXT_KEY = re.compile(r"\n[^\s#]")
+
+
+class _Loader(yaml.CSafeLoader):
+    pass
+
+
+def _untagged(loader: Any, _tag: str, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        pairs = [(key, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)]
+        return {key.value: loader.construct_object(value) for key, value in pairs}
+    if isinstance(node, yaml.SequenceNode):
+        return loader.construct_sequence(node)
+    return node.value
+
+
+_Loader.add_multi_constructor("", _untagged)
+# Any key may be a tuple, and YAML's merge keys multiply without bound through aliases.
+_Loader.add_constructor("tag:yaml.org,2002:map", lambda loader, node: _untagged(loader, "", node))
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """The file's entries under dotted keys."""
+    limits.check(path.stat().st_size, limits.YAML_BYTES, "bytes")
+    text, facts = path.read_text(encoding="utf-8-sig"), {}
+    while graph := _GRAPH.search(text):
+        following = _NEXT_KEY.search(text, graph.end())
+        end = following.start() if following else len(text)
+        if terms := GRAPH_TERMS.search(text, graph.end(), end):
+            facts["cell_graph.num_go_terms"] = terms[1]
+        text = f"{text[: graph.start()]}{graph[1]}null{text[end:]}"
+    limits.check(len(text), limits.CONFIG_BYTES, "bytes of settings")
+    try:
+        _check_nesting(text)
+        tree = yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"not valid YAML: {error}") from None
+    if not isinstance(tree, dict | None):
+        raise ValueError("not a mapping of settings")
+    return {**flatten(tree or {}), **facts}
+
+
+def _check_nesting(text: str) -> None:
+    """libyaml builds its tree by recursion in C, which deep input would crash."""
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        limits.check(depth, limits.NESTING, "levels of nesting")
