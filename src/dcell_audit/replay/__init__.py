@@ -1,0 +1,1 @@
+"""Checkpoints or captures, with samples, to recomputed values per regime."""

@@ -1,0 +1,87 @@
+"""Validation samples, and the tables that hold them."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+
+from dcell_audit.arrays import Array
+from dcell_audit.tables.files import find_table, read_table
+
+_GENE_COLUMN = re.compile(r"genes?[ _-]?(\d*|[a-z])", re.IGNORECASE)
+_BETWEEN_GENES = str.maketrans(";,|", "   ")
+
+
+@dataclass(frozen=True)
+class Samples:
+    names: list[str]  # the distinct genes, in upper case
+    gene: Array  # the deleted genes of all samples, as indices into `names`
+    sample: Array  # the sample of each of those
+    target: Array  # float32, as the trainer holds them
+    looks_sorted: bool  # as a table does that someone re-sorted
+
+    @cached_property
+    def digest(self) -> str:
+        arrays = b"".join(array.tobytes() for array in (self.gene, self.sample, self.target))
+        return hashlib.sha256(";".join(self.names).encode() + arrays).hexdigest()
+
+
+def make_samples(genes: Sequence[list[str]], targets: Array, *, ordered: bool) -> Samples:
+    """`ordered` says that the source fixes the order, so that nobody can have changed it."""
+    if not len(targets):
+        raise ValueError("holds no samples")
+    codes: dict[str, int] = {}
+    gene = np.array([codes.setdefault(name, len(codes)) for name in chain(*genes)], np.int64)
+    sample = np.arange(len(genes)).repeat([len(names) for names in genes])
+    is_sorted = not ordered and _is_sorted(genes, targets)
+    return Samples(list(codes), gene, sample, targets.astype(np.float32), is_sorted)
+
+
+def read_sample_table(path: Path) -> Samples:
+    file = find_table(
+        path, lambda names: any(map(_is_genes, names)) and any(map(_is_target, names))
+    )
+    if file is None:
+        raise ValueError("has no header with the columns 'genes' and 'target' (as UTF-8 text)")
+    table = read_table(file, lambda name: _is_genes(name) or _is_target(name))
+    if table.cut:
+        raise ValueError("its last row is incomplete")
+    columns = [table.cells(name) for name in table.columns if _is_genes(name)]
+    genes = [_gene_names(cells) for cells in zip(*columns, strict=True)]
+    rows, targets = table.numbers(next(filter(_is_target, table.columns)))
+    known = np.zeros(table.rows, bool)
+    known[rows[np.isfinite(targets)]] = True
+    for row in np.flatnonzero(~known).tolist():
+        if genes[row]:
+            raise ValueError(
+                f"data row {row + 1} ({';'.join(genes[row])}) has no finite target; "
+                "leaving it out would shift every later batch"
+            )
+    kept = [genes[row] for row in np.flatnonzero(known).tolist()]
+    return make_samples(kept, targets[np.isfinite(targets)], ordered=False)
+
+
+def _is_genes(name: str) -> bool:
+    return bool(_GENE_COLUMN.fullmatch(name))
+
+
+def _is_target(name: str) -> bool:
+    return name.lower() == "target"
+
+
+def _gene_names(cells: tuple[object, ...]) -> list[str]:
+    text = " ".join(" ".join(c) if isinstance(c, list) else str(c) for c in cells if c)
+    names = text.upper().translate(_BETWEEN_GENES).split()
+    return [name for name in names if name not in ("NA", "N/A", "NAN", "NONE", "-")]
+
+
+def _is_sorted(genes: Sequence[list[str]], targets: Array) -> bool:
+    steps = np.diff(targets)
+    by_target = bool((steps >= 0).all() or (steps <= 0).all())
+    rising = all(a[:1] <= b[:1] for a, b in pairwise(genes))
+    return by_target or rising or all(a[:1] >= b[:1] for a, b in pairwise(genes))
