@@ -1,0 +1,56 @@
+"""Find the DCell and Group-DRO training runs that optimised the wrong loss."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from dcell_audit.api import audit
+    from dcell_audit.capture import Recorder
+    from dcell_audit.errors import UsageError
+    from dcell_audit.gate.policy import Acceptance, Policy
+    from dcell_audit.losses import DCellLoss, GroupDroLossComputer, head_errors
+    from dcell_audit.reports.json_report import load_report
+    from dcell_audit.results import Audit, Comparison, Finding, RunResult, Status
+
+# Imported on first use, so that an audit of logs never pays for torch.
+_HOMES = {
+    "Acceptance": "gate.policy",
+    "Audit": "results",
+    "Comparison": "results",
+    "DCellLoss": "losses",
+    "Finding": "results",
+    "GroupDroLossComputer": "losses",
+    "Policy": "gate.policy",
+    "Recorder": "capture",
+    "RunResult": "results",
+    "Status": "results",
+    "UsageError": "errors",
+    "audit": "api",
+    "head_errors": "losses",
+    "load_report": "reports.json_report",
+}
+
+__all__ = [
+    "Acceptance",
+    "Audit",
+    "Comparison",
+    "DCellLoss",
+    "Finding",
+    "GroupDroLossComputer",
+    "Policy",
+    "Recorder",
+    "RunResult",
+    "Status",
+    "UsageError",
+    "audit",
+    "head_errors",
+    "load_report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

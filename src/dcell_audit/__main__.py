@@ -1,0 +1,3 @@
+from dcell_audit.cli import main
+
+main()

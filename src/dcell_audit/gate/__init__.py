@@ -1,0 +1,1 @@
+"""The CI gate: a policy, and what it makes of the results."""

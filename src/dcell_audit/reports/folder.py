@@ -1,0 +1,77 @@
+"""The report folder: written whole or not at all, and never over another's file."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from dcell_audit.atomic import replacing
+from dcell_audit.errors import UsageError
+from dcell_audit.reports import render
+from dcell_audit.results import Audit
+
+# Each file's name, and what marks it as ours: in its first bytes, or for some in its last.
+_MARKS = {
+    "report.json": (b'"generator": "dcell-audit"', 0, 200),
+    "report.md": (b"<!-- dcell-audit report -->", -30, 30),
+    "report.html": (b'<meta name="generator" content="dcell-audit', 0, 400),
+    "comparisons.parquet": (b"dcell-audit comparisons", -8192, 8192),
+}
+
+
+def check_destination(folder: Path) -> None:
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        raise UsageError(f"cannot write the report: {folder} is not a folder")
+    for name in _MARKS:
+        if os.path.lexists(folder / name) and not _is_ours(folder / name):
+            raise UsageError(
+                f"{folder / name} is not a dcell-audit report: move it or use another folder"
+            )
+
+
+def write_report(audit: Audit, folder: Path) -> None:
+    from dcell_audit.reports import parquet
+
+    check_destination(folder)
+    contents = {
+        "report.json": render(audit, "json").encode(),
+        "report.md": render(audit, "markdown").encode(),
+        "report.html": render(audit, "html").encode(),
+        "comparisons.parquet": parquet.render(audit),
+    }
+    created = [parent for parent in (folder, *folder.parents) if not os.path.exists(parent)]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # No file takes its place before all are written, and Ctrl-C waits until all have.
+        with _interrupts_held(), ExitStack() as files:
+            for name, content in contents.items():
+                files.enter_context(replacing(folder / name)).write_bytes(content)
+    except OSError as error:
+        with suppress(OSError):
+            for made in created:
+                made.rmdir()
+        raise UsageError(f"cannot write the report in {folder}: {error.strerror}") from None
+
+
+def _is_ours(path: Path) -> bool:
+    mark, offset, length = _MARKS[path.name]
+    if path.is_symlink() or not path.is_file():
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(path.stat().st_size + offset, 0) if offset < 0 else 0)
+        return mark in file.read(length)
+    return False
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    held: list[int] = []
+    with ExitStack() as restore:
+        with suppress(ValueError):  # only the main thread handles signals
+            for number in (signal.SIGINT, signal.SIGTERM):
+                earlier = signal.signal(number, lambda caught, _frame: held.append(caught))
+                restore.callback(signal.signal, number, earlier)
+        yield
+    for caught in held:
+        signal.raise_signal(caught)

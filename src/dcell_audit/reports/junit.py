@@ -1,0 +1,44 @@
+"""JUnit XML, with one case for each run."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from dcell_audit.reports import wording
+from dcell_audit.reports.safe_text import printable
+from dcell_audit.results import Audit, RunResult, Status
+
+_OUTCOMES = {"fail": "failure", "undecided": "error"}
+
+
+def render(audit: Audit) -> str:
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name="dcell-audit")
+    names: set[str] = set()
+    for run in audit.runs:
+        name = printable(run.id)
+        while name in names:  # two ids can differ only in what is unprintable
+            name += "'"
+        names.add(name)
+        _add_case(suite, name, run)
+    if audit.nothing_audited:  # or a viewer would show green beside exit status 3
+        case = SubElement(suite, "testcase", classname="dcell-audit", name="(any run audited)")
+        SubElement(case, "error", message=wording.headline(audit))
+    counted = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
+    for attribute, child in counted.items():
+        suite.set(attribute, str(len(suite.findall(f"testcase{child}"))))
+    if audit.notes:
+        SubElement(suite, "system-out").text = "\n".join(f"- {printable(n)}" for n in audit.notes)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _add_case(suite: Element, name: str, run: RunResult) -> None:
+    case = SubElement(suite, "testcase", classname=f"dcell-audit.{run.loss or 'other'}", name=name)
+    text = "\n".join(printable(f"[{f.rule}] {f.message} {wording.advice(f)}") for f in run.findings)
+    if run.gate != "pass":
+        cause = next(f for f in run.findings if f.gate == run.gate and f.accepted is None)
+        message = printable(f"{run.status}: {cause.message}")
+        SubElement(case, _OUTCOMES[run.gate], type=cause.rule, message=message).text = text
+    elif run.status == Status.SKIPPED:
+        SubElement(case, "skipped", message=text)
+    else:
+        SubElement(case, "system-out").text = text

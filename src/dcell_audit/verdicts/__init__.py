@@ -1,0 +1,1 @@
+"""Rules and verdicts: plain functions from runs and recomputed values to findings."""

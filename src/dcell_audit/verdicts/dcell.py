@@ -1,0 +1,116 @@
+"""The verdict on a DCell run, from its logs and whatever can be recomputed."""
+
+from dcell_audit.replay.recomputed import REGIMES
+from dcell_audit.results import Finding, Loss, Status
+from dcell_audit.runs.model import Run
+from dcell_audit.verdicts import figures, regime
+from dcell_audit.verdicts.fit import comparisons
+from dcell_audit.verdicts.identity import Identity, check_identity
+from dcell_audit.verdicts.judgement import Judgement, Means
+from dcell_audit.verdicts.recomputation import Recomputation, recompute
+from dcell_audit.verdicts.regime import Decision
+from dcell_audit.verdicts.rules import finding, status_of
+from dcell_audit.verdicts.scale import check_scale
+
+
+def judge(run: Run, means: Means) -> Judgement:
+    identity = check_identity(run)
+    if skipped := _not_ours(run, identity):
+        return skipped
+    found = recompute(run, identity, means)
+    decision = _decide(run, identity, found)
+    findings = [*decision.findings, *identity.findings, *_switch(run, identity), *found.findings]
+    result = Judgement(
+        "dcell", findings, decision.regimes, files=found.files, digests=found.digests
+    )
+    alpha = result.alpha = identity.alpha
+    if decision.recomputed:
+        result.recomputed_status = status_of(decision.findings)
+    for fit in found.having("fits", "other-order", "no-regime", "unexplained", "diverged"):
+        result.comparisons += comparisons(run, fit, alpha)
+        result.samples = fit.point.samples or result.samples
+    affected = status_of(findings) == Status.AFFECTED
+    if affected and alpha:
+        result.estimate = figures.estimate(run, alpha)
+        result.gap = figures.gap_split(found.usable[-1].point, alpha) if found.usable else None
+    result.best_epoch = figures.best_epoch(run) if _has_auxiliary(run, identity) else None
+    if means.curves:
+        result.curves = figures.curves(run, alpha, affected=affected)
+    return result
+
+
+def _logs_our_parts(run: Run) -> bool:
+    return any(metric.endswith("/auxiliary_loss") for metric in run.metrics)
+
+
+def _not_ours(run: Run, identity: Identity) -> Judgement | None:
+    """A run of another model, or one that never trained."""
+    is_dcell, has_values = run.settings.is_dcell, bool(run.history.size)
+    names = {metric.partition("/")[2] for metric in run.metrics}
+    reason = None
+    if is_dcell is False:
+        reason = "Its config or project names another model."
+    elif not is_dcell and not _logs_our_parts(run):
+        if identity.below_primary:
+            reason = "Its loss is below its MSE, which DCell's cannot be."
+        elif not names & {"mse", "pearson"} and (has_values or not run.content.problems):
+            reason = "Neither its config nor its metric names are those of DCell or Group DRO."
+    if reason:
+        return Judgement(None, [finding("other-model", reason)])
+    loss: Loss | None = "dcell" if is_dcell else None
+    if has_values:
+        return None
+    if any(problem.rule in ("unreadable-file", "log-damaged") for problem in run.content.problems):
+        return Judgement(loss, [])
+    cut = any(problem.rule == "log-cut" for problem in run.content.problems)
+    if run.trained is False or (run.has_own_log and not cut and not run.metrics):
+        return Judgement(loss, [finding("never-trained", "It logged no loss.")])
+    return None
+
+
+def _has_auxiliary(run: Run, identity: Identity) -> bool | None:
+    if identity.has_auxiliary is not None:
+        return identity.has_auxiliary
+    return _declares_auxiliary(run)
+
+
+def _declares_auxiliary(run: Run) -> bool | None:
+    return False if run.settings.alpha == 0 else run.settings.auxiliary
+
+
+def _switch(run: Run, identity: Identity) -> list[Finding]:
+    logged, declared = identity.has_auxiliary, _declares_auxiliary(run)
+    if logged is None or declared is None or logged == declared or (declared and run.terms == 1):
+        return []
+    message = (
+        "The config turns auxiliary losses off, but the logged loss holds them."
+        if logged
+        else "The config turns auxiliary losses on, but the logged loss equals its primary part."
+    )
+    return [finding("auxiliary-mismatch", message, steps=identity.steps)]
+
+
+def _decide(run: Run, identity: Identity, found: Recomputation) -> Decision:
+    has_auxiliary = _has_auxiliary(run, identity)
+    if has_auxiliary is False:
+        shown = identity.has_auxiliary is False
+        message = (
+            f"The loss equals its primary part on the {identity.steps:,} logged steps"
+            if shown
+            else "The config turns auxiliary losses off"
+        ) + ", so the faulty code had no effect."
+        verdict = finding("auxiliary-off", message, steps=identity.steps)
+        return Decision([verdict], (), recomputed=shown and bool(found.usable))
+    if decision := regime.from_recomputation(run, found):
+        return decision
+    if not identity.steps and (run.has_own_log or run.history.size):
+        # A dated run with auxiliary losses on reached the bug, whatever became of its numbers.
+        decision = regime.from_logs(run, identity, check_scale(run, identity.alpha))
+        if has_auxiliary and status_of(decision.findings) == Status.AFFECTED:
+            return decision
+        message = "No logged step has a finite loss together with its primary part."
+        return Decision([finding("no-usable-loss", message, steps=0)], REGIMES)
+    if has_auxiliary is None and run.settings.reduction is None:
+        message = "Nothing shows whether auxiliary losses were on."
+        return Decision([finding("regime-undecided", message, steps=identity.steps)], REGIMES)
+    return regime.from_logs(run, identity, check_scale(run, identity.alpha))

@@ -1,0 +1,98 @@
+"""What a DCell run's checkpoints and captures show together."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dcell_audit.replay.recomputed import REGIMES, Recomputed
+from dcell_audit.results import Finding
+from dcell_audit.runs.model import Problem, Run
+from dcell_audit.verdicts.fit import Fit, Outcome, fit_point
+from dcell_audit.verdicts.identity import Identity
+from dcell_audit.verdicts.judgement import Means
+from dcell_audit.verdicts.rules import finding, problem_findings
+
+
+@dataclass
+class Recomputation:
+    fits: list[Fit] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # on the inputs, not on the loss
+    files: list[Path] = field(default_factory=list)
+    digests: dict[Path, str] = field(default_factory=dict)
+
+    def having(self, *outcomes: Outcome) -> list[Fit]:
+        return [fit for fit in self.fits if fit.outcome in outcomes]
+
+    @property
+    def usable(self) -> list[Fit]:
+        """The steps whose primary loss shows that the right samples were evaluated."""
+        return self.having("fits", "other-order", "no-regime", "unexplained")
+
+    @property
+    def standing(self) -> tuple[str, ...]:
+        fits = self.having("fits", "other-order")
+        return tuple(r for r in REGIMES if fits and all(r in fit.regimes for fit in fits))
+
+
+def recompute(run: Run, identity: Identity, means: Means) -> Recomputation:
+    result, problems = Recomputation(), list[Problem]()
+    points: list[Recomputed] = []
+    if run.captures:
+        from dcell_audit.replay.captures import recompute_captures
+
+        captured = recompute_captures(run)
+        points, problems, result.files = captured.steps, captured.problems, captured.files
+    if means.splits and run.checkpoints:
+        from dcell_audit.replay.validation import Replayer
+
+        replayer = Replayer(run, means.splits, means.device)
+        for point in replayer.replay():
+            points.append(point)
+            result.files += filter(None, [point.source, point.samples])
+        problems += replayer.problems
+        result.digests = replayer.digests
+    elif means.splits:
+        result.findings.append(finding("no-checkpoint", "No checkpoint of this run was found."))
+    result.fits = [fit_point(run, point, identity.alpha, identity.resolution) for point in points]
+    result.findings += problem_findings(problems)
+    for fit in result.having("other-samples")[:1]:
+        result.findings.append(_other_samples(fit))
+    return result
+
+
+def _other_samples(fit: Fit) -> Finding:
+    point = fit.point
+    given = point.samples or point.source
+    message = (
+        f"The primary loss from {point.source.name} at step {point.step} is "
+        f"{point.losses.primary:.6g} and misses the logged one by {fit.primary_miss:.2g} of its "
+        "value. It is the same in every regime, so "
+    )
+    if point.doubt is None:
+        message += "the capture is not of the step that was logged."
+        return finding("capture-unreadable", message, given, primary_miss=fit.primary_miss)
+    message += f"{given.name} and these weights are not what the run validated."
+    return finding("samples-differ", message, given, primary_miss=fit.primary_miss)
+
+
+def describe(fit: Fit) -> tuple[str, dict[str, float]]:
+    """One step's misses, in words and as evidence."""
+    misses = ", ".join(f"{regime} by {fit.misses[regime]:.2g}" for regime in REGIMES)
+    source = "captures" if fit.point.doubt is None else fit.point.source.name
+    words = (
+        f"Recomputed from {source} at step {fit.point.step}, the logged auxiliary loss is missed "
+        f"under {misses} (relative; tolerance {fit.tolerance:.2g})."
+    )
+    evidence = {f"miss_{regime}": value for regime, value in fit.misses.items()}
+    return words, {**evidence, "primary_miss": fit.primary_miss, "tolerance": fit.tolerance}
+
+
+def why_undecided(fit: Fit) -> str:
+    doubt = fit.point.doubt
+    if doubt and not doubt.one_rank and fit.tolerance >= 0.1:
+        return "With several ranks, the checkpoint lacks the others' BatchNorm statistics."
+    if doubt and fit.tolerance > doubt.auxiliary:
+        return (
+            f"Another kernel's rounding alone moves this model's auxiliary loss by "
+            f"{doubt.auxiliary:.2g} (one standard deviation), so no tighter tolerance is justified."
+        )
+    return "At this step the regimes differ by less than the logged value's rounding."
