@@ -40,6 +40,7 @@ class Losses:
 class Doubt:
     """What a checkpoint's replay cannot know about the validation that it repeats."""
 
+    precision: str
     primary: float  # the relative spread that another kernel's rounding would cause
     auxiliary: float
     ranks: int

@@ -168,6 +168,7 @@ class Replayer:
 
         result = evaluate(hierarchy, checkpoint.weights, *self._plans[key], precision, self.device)
         doubt = Doubt(
+            precision,
             result.primary_spread,
             result.auxiliary_spread,
             batching.ranks,

@@ -1,32 +1,42 @@
 """Hold one recomputed DCell step against its logged values. docs/evidence.md gives the reasons."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
-from dcell_audit.replay.recomputed import REGIMES, REPRODUCED, Recomputed
+from dcell_audit.replay.recomputed import REGIMES, REPRODUCED, Doubt, Recomputed
 from dcell_audit.results import Comparison
 from dcell_audit.runs.model import Run
 from dcell_audit.verdicts.parts import logged_parts
 from dcell_audit.verdicts.rules import finite
 
 _FLOAT32 = 5e-6  # a loss summed in float32, against ours in float64
+_CPU_FLOAT32 = 1e-4  # the most that BatchNorm makes of float32 rounding, with room to spare
 _SPREADS = 4  # standard deviations of another kernel's rounding
-_OTHER_RANKS = 0.3  # their BatchNorm statistics moved the auxiliary loss by up to 0.04
-_OTHER_RANKS_PRIMARY = 1.0
+_OTHER_RANKS, _OTHER_RANKS_PRIMARY = 0.3, 1.0  # what their BatchNorm statistics may do
+_CLOSE = 1e-3  # past this primary miss, other samples could pass for rounding
+_MARGIN = 2  # an inexact replay rules a regime out only this many tolerances away
 
 Outcome = Literal["fits", "other-samples", "other-order", "unexplained", "no-regime", "diverged"]
+
+
+class Logged(NamedTuple):
+    primary: float
+    primary_slack: float
+    auxiliary: float
+    slack: float
 
 
 @dataclass(frozen=True)
 class Fit:
     point: Recomputed
     outcome: Outcome
-    regimes: tuple[str, ...]  # those that this step leaves standing
-    tolerance: float  # relative, on the auxiliary loss
-    primary_miss: float
-    misses: dict[str, float]
-    attempt: int  # which of the values logged at this step was meant
+    regimes: tuple[str, ...] = ()  # those that this step leaves standing
+    exact: bool = False  # the primary loss shows that samples and arithmetic are the run's own
+    tolerance: float = 0  # relative, on the auxiliary loss
+    primary_miss: float = math.inf
+    misses: dict[str, float] = field(default_factory=lambda: dict.fromkeys(REGIMES, math.inf))
+    attempt: int = 0  # which of the values logged at this step was meant
 
 
 def miss(recomputed: float, logged: float) -> float:
@@ -40,72 +50,95 @@ def miss(recomputed: float, logged: float) -> float:
 
 
 def fit_point(run: Run, point: Recomputed, alpha: float | None, resolution: float) -> Fit:
-    attempts = _logged(run, point, alpha)
+    attempts, losses, doubt = _logged(run, point, alpha), point.losses, point.doubt
     if not attempts:
-        return Fit(point, "unexplained", (), 0, math.inf, dict.fromkeys(REGIMES, math.inf), 0)
-    losses, doubt = point.losses, point.doubt
-    attempt = min(range(len(attempts)), key=lambda i: miss(losses.primary, attempts[i][0]))
-    primary, primary_slack, auxiliary, slack = attempts[attempt]
-    primary_miss = miss(losses.primary, primary)
-    misses = {regime: miss(value, auxiliary) for regime, value in losses.auxiliary.items()}
-    resolution = max(resolution, point.resolution)
-    primary_slack = resolution + (primary_slack / abs(primary) if primary else 0)
-    slack = resolution + (slack / abs(auxiliary) if auxiliary else 0)
-
-    def result(outcome: Outcome, tolerance: float, regimes: tuple[str, ...] = ()) -> Fit:
-        return Fit(point, outcome, regimes, tolerance, primary_miss, misses, attempt)
-
-    if not math.isfinite(primary + auxiliary):
-        return result("diverged", 0)
-    # A table's rounding may hide a miss, so a rounded primary loss shows nothing exactly.
-    exact = doubt is None or (doubt.ranks == 1 and primary_miss + primary_slack <= REPRODUCED)
-    if doubt is None:
-        allowed = wide = _FLOAT32
-    elif doubt.one_rank or exact:
-        allowed = _SPREADS * max(doubt.primary, doubt.auxiliary) + REPRODUCED
-        wide = _SPREADS * doubt.auxiliary + REPRODUCED
-    else:
-        allowed, wide = _OTHER_RANKS_PRIMARY, max(_OTHER_RANKS, 2 * primary_miss)
-    if not primary_miss <= allowed + primary_slack:
-        return result("other-samples", wide + slack)
-
-    tolerance = slack + (max(_FLOAT32, 3 * primary_miss * bool(doubt)) if exact else wide)
-    standing = {regime for regime in REGIMES if misses[regime] <= tolerance}
-    if doubt is None:
-        return result("fits" if standing else "no-regime", tolerance, _ordered(standing))
-    low, high = doubt.legacy_range
-    other_order = low * (1 - tolerance) <= auxiliary <= high * (1 + tolerance)
-    if standing:
-        if other_order and not exact and doubt.looks_sorted:
-            standing.add("legacy")
-        return result("fits", tolerance, _ordered(standing))
-    if not (doubt.one_rank or exact):
-        return result("unexplained", tolerance)
-    if other_order:
-        return result("other-order", tolerance, ("legacy",))
-    return result(
-        "no-regime" if min(misses.values()) > 2 * wide + slack else "unexplained", tolerance
+        return Fit(point, "unexplained")
+    logged = min(attempts, key=lambda one: miss(losses.primary, one.primary))
+    fit = Fit(
+        point,
+        "diverged",
+        primary_miss=miss(losses.primary, logged.primary),
+        misses={regime: miss(v, logged.auxiliary) for regime, v in losses.auxiliary.items()},
+        attempt=attempts.index(logged),
     )
+    if not math.isfinite(logged.primary + logged.auxiliary):
+        return fit
+    resolution = max(resolution, point.resolution)
+    primary_slack = resolution + logged.primary_slack / abs(logged.primary or 1)
+    slack = resolution + logged.slack / abs(logged.auxiliary or 1)
+    if doubt is None:
+        if fit.primary_miss > _FLOAT32 + primary_slack:
+            return replace(fit, outcome="other-samples")
+        return _exact_fit(fit, _FLOAT32 + slack)
+
+    # A table's rounding may hide a miss, so a rounded primary loss shows nothing exactly.
+    if doubt.ranks == 1 and fit.primary_miss + primary_slack <= REPRODUCED:
+        fit = _exact_fit(fit, max(_FLOAT32, 3 * fit.primary_miss) + slack)
+        beyond_doubt = _MARGIN * _SPREADS * doubt.auxiliary + fit.tolerance
+    elif fit.primary_miss > _primary_allowance(run, doubt) + primary_slack:
+        return replace(fit, outcome="other-samples")
+    else:
+        fit = _inexact_fit(fit, doubt, logged.auxiliary, slack)
+        beyond_doubt = max(_OTHER_RANKS, _MARGIN * fit.tolerance)
+    if fit.regimes:
+        return fit
+    if not (doubt.one_rank or fit.exact):
+        return replace(fit, outcome="unexplained")
+    if _other_order_could_give(logged.auxiliary, doubt, fit.tolerance):
+        return replace(fit, outcome="other-order", regimes=("legacy",))
+    return fit if min(fit.misses.values()) > beyond_doubt else replace(fit, outcome="unexplained")
 
 
-def _ordered(regimes: set[str]) -> tuple[str, ...]:
-    return tuple(regime for regime in REGIMES if regime in regimes)
+def _primary_allowance(run: Run, doubt: Doubt) -> float:
+    if not doubt.one_rank:
+        return _OTHER_RANKS_PRIMARY
+    if run.settings.on_gpu is False and doubt.precision == "float32":
+        return _CPU_FLOAT32
+    return _SPREADS * max(doubt.primary, doubt.auxiliary) + REPRODUCED
 
 
-def _logged(run: Run, point: Recomputed, alpha: float | None) -> list[tuple[float, ...]]:
-    """Per attempt at the step: the primary loss, the auxiliary loss, and the slack of each."""
+def _exact_fit(fit: Fit, tolerance: float) -> Fit:
+    regimes = tuple(regime for regime in REGIMES if fit.misses[regime] <= tolerance)
+    outcome: Outcome = "fits" if regimes else "no-regime"
+    return replace(fit, outcome=outcome, regimes=regimes, exact=True, tolerance=tolerance)
+
+
+def _inexact_fit(fit: Fit, doubt: Doubt, logged: float, slack: float) -> Fit:
+    floor = _SPREADS * doubt.auxiliary if doubt.one_rank else _OTHER_RANKS
+    tolerance = max(floor, 2 * fit.primary_miss) + slack
+    if min(fit.misses.values()) > tolerance:
+        return replace(fit, outcome="no-regime", tolerance=tolerance)
+    standing = {regime for regime in REGIMES if fit.misses[regime] <= _MARGIN * tolerance}
+    can_separate = doubt.one_rank and fit.primary_miss <= _CLOSE
+    if not can_separate and standing & {"mean", "legacy"}:
+        standing |= {"mean", "legacy"}
+    if doubt.looks_sorted and _other_order_could_give(logged, doubt, tolerance):
+        standing.add("legacy")
+    regimes = tuple(regime for regime in REGIMES if regime in standing)
+    return replace(fit, outcome="fits", regimes=regimes, tolerance=tolerance)
+
+
+def _other_order_could_give(logged: float, doubt: Doubt, tolerance: float) -> bool:
+    low, high = doubt.legacy_range
+    return low * (1 - tolerance) <= logged <= high * (1 + tolerance)
+
+
+def _logged(run: Run, point: Recomputed, alpha: float | None) -> list[Logged]:
+    """What each attempt at the step logged."""
     if parts := logged_parts(run, point.stage, alpha):
         here = parts.primary.step == point.step
         columns = [values[here].tolist() for series in parts for values in series[1:]]
-        return list(zip(*columns, strict=True))
+        return list(map(Logged._make, zip(*columns, strict=True)))
     primaries = run.history.at(run.primary_metric(point.stage) or "", point.step)
     if alpha == 0 or run.settings.auxiliary is False:
-        return [(value, slack, 0, 0) for value, slack in primaries]
+        return [Logged(value, slack, 0, 0) for value, slack in primaries]
     if primaries or not alpha:
         return []
     # Only the total is logged. A capture's primary loss is exact, so it may stand in.
     own, totals = point.losses.primary, run.history.at(f"{point.stage}/loss", point.step)
-    return [(own, 0, (v - own) / alpha, (slack + _FLOAT32 * v) / alpha) for v, slack in totals]
+    return [
+        Logged(own, 0, (v - own) / alpha, (slack + _FLOAT32 * v) / alpha) for v, slack in totals
+    ]
 
 
 def comparisons(run: Run, fit: Fit, alpha: float | None) -> list[Comparison]:

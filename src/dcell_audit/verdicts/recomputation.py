@@ -53,6 +53,9 @@ def recompute(run: Run, identity: Identity, means: Means) -> Recomputation:
     elif means.splits:
         result.findings.append(finding("no-checkpoint", "No checkpoint of this run was found."))
     result.fits = [fit_point(run, point, identity.alpha, identity.resolution) for point in points]
+    if result.having("other-samples") and not any(fit.exact for fit in result.fits):
+        # Without an exact step to vouch for the samples, a near miss elsewhere is only luck.
+        result.fits = result.having("other-samples")
     result.findings += problem_findings(problems)
     for fit in result.having("other-samples")[:1]:
         result.findings.append(_other_samples(fit))
@@ -88,11 +91,12 @@ def describe(fit: Fit) -> tuple[str, dict[str, float]]:
 
 def why_undecided(fit: Fit) -> str:
     doubt = fit.point.doubt
-    if doubt and not doubt.one_rank and fit.tolerance >= 0.1:
+    if fit.exact or doubt is None:
+        return "At this step the regimes differ by less than the logged value's rounding."
+    if not doubt.one_rank:
         return "With several ranks, the checkpoint lacks the others' BatchNorm statistics."
-    if doubt and fit.tolerance > doubt.auxiliary:
-        return (
-            f"Another kernel's rounding alone moves this model's auxiliary loss by "
-            f"{doubt.auxiliary:.2g} (one standard deviation), so no tighter tolerance is justified."
-        )
-    return "At this step the regimes differ by less than the logged value's rounding."
+    return (
+        f"The replay misses the primary loss by {fit.primary_miss:.2g}, and another kernel's "
+        f"rounding alone moves this model's auxiliary loss by {doubt.auxiliary:.2g} (one standard "
+        "deviation), so no tighter tolerance is justified."
+    )
