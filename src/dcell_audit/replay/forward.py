@@ -136,10 +136,13 @@ class Network:
         zero.zero_()
 
         def per_term(values: Tensor, lengths: list[int]) -> Tensor:
+            if len(lengths) == 1:  # the wide terms, for which a plain sum is much faster
+                return values.sum(0, keepdim=True)
             return torch.segment_reduce(values, "sum", lengths=self._tensor(np.array(lengths)))
 
         constant = (layer.bias - per_term(deletions.double(), gene_counts)).float()
-        return table, constant, per_term(layer.linear.square(), term_widths).sqrt()
+        norms = per_term(layer.linear.square(), term_widths).sqrt()
+        return table, constant, norms
 
     def _disturb(self, sums: Tensor, norms: Tensor, noise: torch.Generator) -> None:
         probes = sums[:, 1:]

@@ -47,10 +47,12 @@ class Arithmetic:
 class Layer:
     def __init__(self, weights: Weights, arithmetic: Arithmetic, device: torch.device) -> None:
         def rounded(values: Array) -> Tensor:
-            return arithmetic.round_(torch.from_numpy(values.copy(order="K")).to(device))
+            return torch.from_numpy(values).to(device).to(arithmetic.dtype).float()
 
         self.arithmetic = arithmetic
-        self.linear = arithmetic.as_operand_(rounded(weights.linear))
+        self.linear = rounded(weights.linear)
+        if arithmetic.is_tf32:
+            self.linear = arithmetic.as_operand_(self.linear.clone())
         self.bias = rounded(weights.bias)
         self.head = rounded(weights.head)
         self.head_bias = rounded(weights.head_bias)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from dcell_audit.arrays import Array
 from dcell_audit.tables.files import find_table, read_table
 
 _GENE_COLUMN = re.compile(r"genes?[ _-]?(\d*|[a-z])", re.IGNORECASE)
-_BETWEEN_GENES = str.maketrans(";,|", "   ")
+_NO_GENE = {"NA", "N/A", "NAN", "NONE", "-"}
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ def read_sample_table(path: Path) -> Samples:
     table = read_table(file, lambda name: _is_genes(name) or _is_target(name))
     if table.cut:
         raise ValueError("its last row is incomplete")
-    columns = [table.cells(name) for name in table.columns if _is_genes(name)]
-    genes = [_gene_names(cells) for cells in zip(*columns, strict=True)]
+    columns = [_gene_texts(table.cells(name)) for name in table.columns if _is_genes(name)]
+    genes = [_gene_names(" ".join(cells)) for cells in zip(*columns, strict=True)]
     rows, targets = table.numbers(next(filter(_is_target, table.columns)))
     known = np.zeros(table.rows, bool)
     known[rows[np.isfinite(targets)]] = True
@@ -74,10 +75,13 @@ def _is_target(name: str) -> bool:
     return name.lower() == "target"
 
 
-def _gene_names(cells: tuple[object, ...]) -> list[str]:
-    text = " ".join(" ".join(c) if isinstance(c, list) else str(c) for c in cells if c)
-    names = text.upper().translate(_BETWEEN_GENES).split()
-    return [name for name in names if name not in ("NA", "N/A", "NAN", "NONE", "-")]
+def _gene_texts(cells: list[Any]) -> list[str]:
+    return [" ".join(cell) if isinstance(cell, list) else str(cell or "") for cell in cells]
+
+
+def _gene_names(text: str) -> list[str]:
+    names = text.upper().replace(";", " ").replace(",", " ").replace("|", " ").split()
+    return names if _NO_GENE.isdisjoint(names) else [n for n in names if n not in _NO_GENE]
 
 
 def _is_sorted(genes: Sequence[list[str]], targets: Array) -> bool:
