@@ -2,27 +2,29 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dcell_audit.arrays import Array
 from dcell_audit.groups import GROUPS
 
-_LARGEST_EXPONENT = 80  # a little more overflows float32 and turns every weight into NaN
-_STATE = (
-    "adj",
-    "adv_probs",
-    "exp_avg_loss",
-    "exp_avg_initialized",
-    "processed_data_counts",
-    "update_data_counts",
-    "update_batch_counts",
-    "_loss_sums",
-    "_accuracy_sums",
-    "_actual_loss_sum",
-)
+_LARGEST_EXPONENT = 80  # past this, all are lowered alike, so that none overflows
+_STATE = ("adj", "adv_probs", "exp_avg_loss", "exp_avg_initialized")
+_MOST_PENDING = 256
+
+
+class _Sums(NamedTuple):
+    """Per group, over the batches since the last reset."""
+
+    loss: Tensor
+    correct: Tensor
+    samples: Tensor
+    updated_samples: Tensor
+    updated_batches: Tensor
+    actual_loss: Tensor  # the same in every group
 
 
 class GroupDroLossComputer:
@@ -85,20 +87,30 @@ class GroupDroLossComputer:
         return _group_means(shares, losses.reshape(-1)), group_count
 
     def update_exp_avg_loss(self, group_loss: Tensor, group_count: Tensor) -> None:
-        present = group_count.bool()
-        rate = torch.where(self.exp_avg_initialized, present * self.gamma, 1.0)
-        self.exp_avg_loss = self.exp_avg_loss.lerp(group_loss.detach().float(), rate)
-        self.exp_avg_initialized = self.exp_avg_initialized | present
+        seen, present = self.exp_avg_initialized.tolist(), [n > 0 for n in group_count.tolist()]
+        latest = group_loss.detach().float()
+        if all(seen) and all(present):
+            self.exp_avg_loss = self.exp_avg_loss.lerp(latest, self.gamma)
+            return
+        rates = [self.gamma * here if old else 1.0 for old, here in zip(seen, present, strict=True)]
+        self.exp_avg_loss = self.exp_avg_loss.lerp(latest, latest.new_tensor(rates))
+        if not all(seen):
+            self.exp_avg_initialized = self.exp_avg_initialized | group_count.bool()
 
     def compute_robust_loss(self, group_loss: Tensor) -> tuple[Tensor, Tensor]:
         """Exponentiated weighting. The adjustment counts only if every `adj` is positive."""
-        scores = group_loss.detach()
+        # Four numbers are far quicker in Python than as a tensor.
+        scores = group_loss.tolist()
         if self._is_adjusted():
-            scores = scores + self._adjustment()
-        if self.normalize_loss:
-            scores = scores / scores.sum().clamp(min=torch.finfo(scores.dtype).tiny)
-        grown = (scores * self.step_size).clamp_(max=_LARGEST_EXPONENT).exp_().mul_(self.adv_probs)
-        self.adv_probs = grown.div_(grown.sum())
+            scores = [a + b for a, b in zip(scores, self._adjustment(), strict=True)]
+        if self.normalize_loss and (whole := sum(scores)):
+            scores = [score / whole for score in scores]
+        exponents = [self.step_size * score for score in scores]
+        excess = max(max(exponents) - _LARGEST_EXPONENT, 0)
+        probs = zip(self.adv_probs.tolist(), exponents, strict=True)
+        grown = [prob * math.exp(exponent - excess) for prob, exponent in probs]
+        total = sum(grown) or math.nan
+        self.adv_probs = self.adv_probs.new_tensor([value / total for value in grown])
         return _weighted(group_loss, self.adv_probs), self.adv_probs
 
     def compute_robust_loss_btl(self, group_loss: Tensor) -> tuple[Tensor, Tensor]:
@@ -106,29 +118,31 @@ class GroupDroLossComputer:
 
     def greedy_ranking(self) -> Tensor:
         """The values by which `btl` ranks the groups."""
-        return self.exp_avg_loss + self._adjustment()
+        return self.exp_avg_loss + self.exp_avg_loss.new_tensor(self._adjustment())
 
     def compute_robust_loss_greedy(
         self, group_loss: Tensor, ref_loss: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Weight the groups with the highest `ref_loss` until a share `alpha` of data is used."""
-        order = ref_loss.argsort(descending=True)
-        fractions = self.group_frac.index_select(0, order)
-        boundary = sum((fractions.cumsum(0) <= self.alpha).tolist()[:-1])
-        weights = fractions / self.alpha
-        weights[boundary:].zero_()
-        weights[boundary] = 1 - weights.sum()
-        weights = weights.scatter(0, order, weights.lerp(fractions, self.min_var_weight))
+        ranks, fractions = ref_loss.tolist(), self.group_frac.numpy(force=True)
+        *leading, last = sorted(range(self.n_groups), key=lambda group: -ranks[group])
+        # In float32, as PEAL has it: rounding decides where a group just fills the share.
+        shares, used = np.zeros_like(fractions), np.float32(0)
+        for group in leading:
+            used += fractions[group]
+            if used > np.float32(self.alpha):
+                last = group
+                break
+            shares[group] = fractions[group] / np.float32(self.alpha)
+        shares[last] = 1 - shares.sum()
+        mixed = fractions * self.min_var_weight + shares * (1 - self.min_var_weight)
+        weights = torch.from_numpy(mixed).to(self.device)
         return _weighted(group_loss, weights), weights
 
     def reset_stats(self) -> None:
         """Zero the statistics. `adv_probs` and `exp_avg_loss` stay."""
-        self.processed_data_counts = self._zeros()
-        self.update_data_counts = self._zeros()
-        self.update_batch_counts = self._zeros()
-        self._loss_sums = self._zeros()
-        self._accuracy_sums = self._zeros()
-        self._actual_loss_sum = self._zeros().sum()
+        self._folded = self._zeros().repeat(len(_Sums._fields), 1)
+        self._pending: list[Tensor] = []
         self.batch_count = 0.0
 
     def update_stats(
@@ -140,34 +154,54 @@ class GroupDroLossComputer:
         weights: Tensor | None = None,
     ) -> None:
         """Add a batch to the statistics. Without `weights`, every group counts as updated."""
-        updated = group_count if weights is None else group_count * (weights > 0)
-        self._loss_sums = self._loss_sums.addcmul(group_loss.detach(), group_count)
-        self._accuracy_sums = self._accuracy_sums.addcmul(group_acc.detach(), group_count)
-        self._actual_loss_sum = self._actual_loss_sum + actual_loss.detach()
-        self.processed_data_counts = self.processed_data_counts + group_count
-        self.update_data_counts = self.update_data_counts + updated
-        self.update_batch_counts = self.update_batch_counts + updated.sign()
+        # Sums of four numbers cost as much as sums of thousands, so batches are added in bulk.
+        used = group_count if weights is None else weights
+        with torch.no_grad():
+            parts = [group_loss, group_acc, group_count, used, actual_loss.expand(self.n_groups)]
+            self._pending.append(torch.stack(parts))
         self.batch_count += 1
+        if len(self._pending) >= _MOST_PENDING:
+            self._sums()
+
+    def _sums(self) -> _Sums:
+        if self._pending:
+            loss, accuracy, count, weight, actual = torch.stack(self._pending, 1).float()
+            updated = count * (weight > 0)
+            rows = [loss * count, accuracy * count, count, updated, updated.sign(), actual]
+            self._folded, self._pending = self._folded + torch.stack(rows).sum(1), []
+        return _Sums(*self._folded)
+
+    @property
+    def processed_data_counts(self) -> Tensor:
+        return self._sums().samples
+
+    @property
+    def update_data_counts(self) -> Tensor:
+        return self._sums().updated_samples
+
+    @property
+    def update_batch_counts(self) -> Tensor:
+        return self._sums().updated_batches
 
     @property
     def avg_group_loss(self) -> Tensor:
-        return self._loss_sums / self.processed_data_counts.clamp(min=1)
+        return self._sums().loss / self.processed_data_counts.clamp(min=1)
 
     @property
     def avg_group_acc(self) -> Tensor:
-        return self._accuracy_sums / self.processed_data_counts.clamp(min=1)
+        return self._sums().correct / self.processed_data_counts.clamp(min=1)
 
     @property
     def avg_actual_loss(self) -> Tensor:
-        return self._actual_loss_sum / max(self.batch_count, 1)
+        return self._sums().actual_loss[0] / max(self.batch_count, 1)
 
     @property
     def avg_per_sample_loss(self) -> Tensor:
-        return self._loss_sums.sum() / self.processed_data_counts.sum().clamp(min=1)
+        return self._sums().loss.sum() / self.processed_data_counts.sum().clamp(min=1)
 
     @property
     def avg_acc(self) -> Tensor:
-        return self._accuracy_sums.sum() / self.processed_data_counts.sum().clamp(min=1)
+        return self._sums().correct.sum() / self.processed_data_counts.sum().clamp(min=1)
 
     def get_model_stats(
         self, model: nn.Module, weight_decay: float, stats_dict: dict[str, float]
@@ -205,7 +239,8 @@ class GroupDroLossComputer:
 
     def state_dict(self) -> dict[str, Tensor]:
         """All that changes during training, as tensors for `torch.save`."""
-        state = {name.lstrip("_"): getattr(self, name).detach().clone() for name in _STATE}
+        state = {name: getattr(self, name).detach().clone() for name in _STATE}
+        state["sums"] = torch.stack(list(self._sums()))
         return {**state, "batch_count": torch.tensor(self.batch_count, dtype=torch.float64)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -214,23 +249,25 @@ class GroupDroLossComputer:
         if shapes != {name: value.shape for name, value in expected.items()}:
             raise ValueError(f"not a state_dict() of this class, which holds {sorted(expected)}")
         for name in _STATE:
-            setattr(self, name, state[name.lstrip("_")].to(self.device, copy=True))
+            setattr(self, name, state[name].to(self.device, copy=True))
+        self._folded, self._pending = state["sums"].to(self.device, copy=True), []
         self.batch_count = float(state["batch_count"])
 
     def _is_adjusted(self) -> bool:
         return all(value > 0 for value in self.adj.tolist())
 
-    def _adjustment(self) -> Tensor:
-        return self.adj / self.group_counts.clamp(min=1).sqrt()
+    def _adjustment(self) -> list[float]:
+        pairs = zip(self.adj.tolist(), self.group_counts.tolist(), strict=True)
+        return [adj / math.sqrt(count) if count else 0 for adj, count in pairs]
 
     def _shares(self, group_idx: Tensor) -> tuple[Tensor, Tensor]:
         """Each sample's share in each group's mean, [groups, B], and the groups' sizes."""
         members = (group_idx == self._indices).float()
         group_count = members.sum(1)
-        if sum(group_count.tolist()) != len(group_idx):
+        if sum(group_count.tolist()) != group_idx.numel():
             strays = group_idx[members.sum(0) == 0].unique().tolist()
             raise ValueError(f"group indices must be 0 to {self.n_groups - 1}, not {strays[:5]}")
-        return members.div_(group_count.clamp(min=1).unsqueeze(1)), group_count
+        return members.div_(group_count.clamp(min=1).unsqueeze_(1)), group_count
 
     def _zeros(self) -> Tensor:
         return torch.zeros(self.n_groups, dtype=torch.float32, device=self.device)

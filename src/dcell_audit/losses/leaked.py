@@ -10,6 +10,7 @@ class LeakingLossComputer(GroupDroLossComputer):
         actual_loss, weights = super().compute_robust_loss(group_loss)
         if self._is_adjusted():
             # In place, as PEAL does it: the statistics then see the raised group losses.
-            group_loss += self._adjustment()
-            actual_loss = actual_loss + self._adjustment() @ weights
+            adjustment = weights.new_tensor(self._adjustment())
+            group_loss += adjustment
+            actual_loss = actual_loss + adjustment @ weights
         return actual_loss, weights

@@ -7,9 +7,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
-def message_class(root: str, schema: dict[str, dict[str, tuple[int, str]]]) -> Any:
+def message_classes(schema: dict[str, dict[str, tuple[int, str]]]) -> dict[str, Any]:
     """`schema` gives each message's fields as name: (number, type); "type[]" is repeated."""
-    file = descriptor_pb2.FileDescriptorProto(name=f"{root}.proto", syntax="proto2")
+    file = descriptor_pb2.FileDescriptorProto(name="log.proto", syntax="proto2")
     for message_name, fields in schema.items():
         message = file.message_type.add(name=message_name)
         for name, (number, kind) in fields.items():
@@ -21,4 +21,6 @@ def message_class(root: str, schema: dict[str, dict[str, tuple[int, str]]]) -> A
                 field.type = getattr(_Field, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(root))
+    return {
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in schema
+    }

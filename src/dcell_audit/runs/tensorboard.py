@@ -20,10 +20,9 @@ _FLOAT_TYPES = {1: "<f4", 2: "<f8"}  # TensorFlow's DT_FLOAT and DT_DOUBLE
 
 @cache
 def _event_class() -> Any:
-    from dcell_audit.runs.protos import message_class
+    from dcell_audit.runs.protos import message_classes
 
-    return message_class(
-        "Event",
+    return message_classes(
         {
             "Event": {"time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
             "Summary": {"value": (1, "Value[]")},
@@ -35,7 +34,7 @@ def _event_class() -> Any:
                 "doubles": (6, "double[]"),
             },
         },
-    )
+    )["Event"]
 
 
 def claims(path: Path) -> bool:

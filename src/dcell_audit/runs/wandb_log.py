@@ -4,8 +4,9 @@ import json
 import math
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +18,18 @@ from dcell_audit.runs.model import Content, Part, Problem
 from dcell_audit.runs.settings import read_settings
 
 RUN_FOLDER = re.compile(r"(?:offline-)?run-\d{8}_\d{6}-(.+)")
+_VALUE_JSON_TAG = b"\x82\x01"  # field 16, length-delimited
 
 
 @cache
-def _record_class() -> Any:
-    from dcell_audit.runs.protos import message_class
+def _messages() -> dict[str, Any]:
+    from dcell_audit.runs.protos import message_classes
 
     item = {"key": (1, "string"), "nested_key": (2, "string[]"), "value_json": (16, "bytes")}
-    return message_class(
-        "Record",
+    return message_classes(
         {
             "Record": {"history": (2, "History"), "config": (5, "Config"), "run": (17, "Run")},
-            "History": {"item": (1, "Value[]"), "step": (2, "Step")},
+            "History": {"item": (1, "bytes[]"), "step": (2, "Step")},
             "Value": {**item, "integer": (5, "sint64"), "number": (6, "double")},
             "Step": {"num": (1, "int64")},
             "Config": {"update": (1, "Entry[]"), "remove": (2, "Entry[]")},
@@ -60,11 +61,12 @@ def scan(path: Path) -> list[Part]:
     config: dict[str, Any] = {}
     trained: bool | None = False
     try:
-        for record in map(_record_class().FromString, wandb_records(path)):
+        for record in map(_messages()["Record"].FromString, wandb_records(path)):
             if run is None and record.HasField("run"):
                 run = record.run
                 _update(config, run.config)
-            trained = any("loss" in _key(item).lower() for item in record.history.item)
+            items = map(_messages()["Value"].FromString, record.history.item)
+            trained = trained or any("loss" in _key(item).lower() for item in items)
             if trained and run:
                 break
     except BrokenLog as broken:
@@ -95,7 +97,7 @@ def load(path: Path) -> Content:
     columns: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
     project, started, problems = None, None, list[Problem]()
     try:
-        for row, record in enumerate(map(_record_class().FromString, wandb_records(path))):
+        for row, record in enumerate(map(_messages()["Record"].FromString, wandb_records(path))):
             if record.HasField("history"):
                 _add_row(columns, row, record.history)
             elif record.HasField("config"):
@@ -117,28 +119,41 @@ def load(path: Path) -> Content:
 def _add_row(columns: dict[str, tuple[list[int], list[float]]], row: int, history: Any) -> None:
     found = {WANDB_STEP: history.step.num} if history.HasField("step") else {}
     for item in history.item:
-        if name := canonical(_key(item)):
-            text = item.value_json
+        # An item is a key, which every row repeats, and then a short number. Parsing each as a
+        # message would take most of the time.
+        key, _, value = item.partition(_VALUE_JSON_TAG)
+        if name := _metric(key):
             try:
-                found[name] = float(text)
+                found[name] = float(value[1:])
             except ValueError:
-                if not text.startswith((b"{", b"[")):  # a plot under a metric's name is no value
-                    found[name] = _unusual_number(item)
+                found.update(_unusual_value(name, _messages()["Value"].FromString(item)))
     for name, value in found.items():
         rows, values = columns[name]
         rows.append(row)
         values.append(value)
 
 
-def _unusual_number(item: Any) -> float:
+@lru_cache(maxsize=4096)
+def _metric(encoded: bytes) -> str | None:
+    """The metric that the first fields of an item name, even if a later field is cut short."""
+    from google.protobuf.message import DecodeError
+
+    item = _messages()["Value"]()
+    with suppress(DecodeError):
+        item.MergeFromString(encoded)
+    return canonical(_key(item))
+
+
+def _unusual_value(name: str, item: Any) -> dict[str, float]:
     """A value in one of the typed fields, quoted as "Infinity" is, or `null` for NaN."""
     for field in ("number", "integer"):
         if item.HasField(field):
-            return float(getattr(item, field))
+            return {name: float(getattr(item, field))}
     try:
-        return float(item.value_json.strip(b'"'))
+        return {name: float(item.value_json.strip(b'"'))}
     except ValueError:
-        return math.nan
+        is_plot = item.value_json.startswith((b"{", b"["))
+        return {} if is_plot else {name: math.nan}
 
 
 def _key(item: Any) -> str:
