@@ -64,7 +64,7 @@ def judge(run: Run, means: Means) -> Judgement:
 
 def _adjustments(history: History, settings: GroupDroSettings, epochs: list[int]) -> Adjustments:
     if not settings.automatic_adjustment:
-        return dict.fromkeys(range(max(epochs) + 1), settings.adj)
+        return dict.fromkeys(epochs, settings.adj)
     steps, values = table(history, *(f"group_{group}_adj" for group in GROUPS))
     return {0: settings.adj, **dict(zip((steps + 1).tolist(), values.tolist(), strict=True))}
 
