@@ -89,6 +89,7 @@ def _parse(path: Path, text: str) -> Policy:
             raise ValueError(f"the section is spelled [tool.{_SECTION}]")
         if path.name != _PYPROJECT:
             _refuse_unknown(document, ["tool"])
+            _refuse_unknown(tools, [_SECTION])
         table = tools.get(_SECTION, {})
     _refuse_unknown(table, ["regime", "alpha", "require-recomputed", "accept"])
     for entry in table.get("accept", []):

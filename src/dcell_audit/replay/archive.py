@@ -91,7 +91,9 @@ class Archive:
 
     def array(self, tensor: Stored) -> Array:
         _, dtype, key, *_ = tensor.storage
-        self._values_read += math.prod(tensor.shape)
+        if dtype not in _STORAGES.values():  # the pickle chooses it, and "O" would be pointers
+            raise ValueError("a tensor that the replay needs has an unknown number format")
+        self._values_read += abs(math.prod(tensor.shape))
         limits.check(self._values_read, limits.PARAMETERS, "parameters")
         data, size = self._member(f"data/{key}"), np.dtype(dtype).itemsize
         strides = [stride * size for stride in tensor.strides]

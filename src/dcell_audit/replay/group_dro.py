@@ -55,6 +55,7 @@ def replay_batches(
             columns[name].append(values)
     with reading(paths[0]), torch.inference_mode():
         passes = list(_passes({name: np.concatenate(parts) for name, parts in columns.items()}))
+        passes = [one for one in passes if not _is_cut_off(one, passes)]
         training = [one for one in passes if one.mode == "train"]
         if not training or training[0].epoch != 0:
             raise ValueError("lacks training epoch 0, on which all later weights depend")
@@ -85,10 +86,15 @@ def _passes(columns: dict[str, Array]) -> Iterator[_Pass]:
         yield _Pass(str(mode[starts[first]]), int(epoch[starts[first]]), batches[first:end])
 
 
+def _is_cut_off(one: _Pass, passes: list[_Pass]) -> bool:
+    *earlier, last = (other for other in passes if other.mode == one.mode)
+    return one is last and len(one.batches) < min((len(e.batches) for e in earlier), default=0)
+
+
 def _training_counts(
     training: list[_Pass], settings: GroupDroSettings, adj_by_epoch: dict[int, list[float]]
 ) -> list[float]:
-    counts = [one.group_counts() for one in training[:-1] or training]  # the last may be cut off
+    counts = [one.group_counts() for one in training]
     they_matter = settings.btl or any(min(adj) > 0 for adj in adj_by_epoch.values())
     if they_matter and any(other != counts[0] for other in counts):
         raise ValueError(

@@ -133,7 +133,9 @@ class Replayer:
             return [*full, "bfloat16", "float16"]
         if declared.startswith("16"):  # on a CPU, Lightning takes bfloat16 in its place
             return ["float16"] if on_gpu else ["float16", "bfloat16"]
-        return ["bfloat16"] if "bf16" in declared else full
+        if "bf16" in declared:
+            return ["bfloat16"]
+        return full[:1] if (self.run.settings.ranks or 1) > 1 else full  # neither would be exact
 
     def _batch_size(self, checkpoint: Checkpoint) -> int:
         if size := self.run.settings.batch_size or checkpoint.batch_size:

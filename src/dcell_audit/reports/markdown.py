@@ -15,7 +15,10 @@ _COMPARISONS_SHOWN = 12
 
 def render(audit: Audit, limit: int = ISSUE_LIMIT) -> str:
     """At most `limit` bytes. Whole rows are dropped from the end, and the text says how many."""
-    opening = [f"## dcell-audit: {wording.headline(audit)}", " ".join(wording.overview(audit))]
+    opening = [
+        f"## dcell-audit: {wording.headline(audit)}",
+        markdown_text(" ".join(wording.overview(audit))),
+    ]
     affected = {run.loss for run in audit.runs if run.status == Status.AFFECTED}
     opening += [text for loss, text in wording.STILL_STANDS.items() if loss in affected]
     command = markdown_code(shortened(audit.command, 2000)).replace("\\|", "|")

@@ -18,9 +18,10 @@ def render(audit: Audit) -> str:
     on_terminal = sys.stdout.isatty()
     width = min(shutil.get_terminal_size().columns, _WIDTH) if on_terminal else _WIDTH
     lines = [*_table(audit), *_details(audit, width)]
-    summary = " ".join([wording.headline(audit), *wording.overview(audit)])
-    for text, style in [*((note, "yellow") for note in audit.notes), (summary, "bold")]:
-        lines += _wrapped(text, style, width, "")
+    for note in audit.notes:
+        lines += _wrapped(note, "yellow", width, "")
+    for sentence in (wording.headline(audit), *wording.overview(audit)):
+        lines += _wrapped(sentence, "bold", width, "")
     # GitHub Actions would take a line that starts with "::" for a command.
     lines = [
         (t.replace("::", "\\::", 1) if t.lstrip().startswith("::") else t, s) for t, s in lines

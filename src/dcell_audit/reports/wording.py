@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from dcell_audit.reports.safe_text import shortened
 from dcell_audit.results import Audit, Comparison, Finding, RunResult, Status
 
 STILL_STANDS = {
     "dcell": "Logged MSE and Pearson are true for the model that was trained.",
     "group_dro": "The model, its gradients and all accuracies are untouched by the leak.",
 }
+_NAMED = 5
 RUN_COLUMNS = ("Run", "Status", "Basis", "Regimes", "Alpha", "GPU-hours")
 
 
@@ -36,13 +38,10 @@ def headline(audit: Audit) -> str:
 def overview(audit: Audit) -> Iterator[str]:
     """How sure the verdicts of "affected" are, what those runs cost, and what was accepted."""
     affected = [run for run in audit.runs if run.status == Status.AFFECTED]
-    if affected:
-        proven = sum(run.basis == "recomputed" for run in affected)
-        bases = [
-            (proven, "proven by recomputation"),
-            (len(affected) - proven, "inferred from logs"),
-        ]
-        yield f"Affected: {', '.join(f'{count:,} {how}' for count, how in bases if count)}."
+    for basis, how in [("recomputed", "proven by recomputation"), ("logs", "inferred from logs")]:
+        if ids := [shortened(run.id, 100) for run in affected if run.basis == basis]:
+            more = f" and {len(ids) - _NAMED:,} more" if len(ids) > _NAMED else ""
+            yield f"Affected, as {how}: {', '.join(ids[:_NAMED])}{more}."
     if known := [run.gpu_hours for run in affected if run.gpu_hours is not None]:
         share = "" if len(known) == len(affected) else f" (known for {len(known):,} of them)"
         yield f"Affected runs took {hours(sum(known))} GPU-hours{share}."

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from dcell_audit.errors import InputError, reading
-from dcell_audit.runs import table_log, tensorboard, wandb_log
+from dcell_audit.runs import table_log, tensorboard, wandb_config, wandb_log
 from dcell_audit.runs.capture_files import CAPTURE_FOLDER
 from dcell_audit.runs.model import Content, Part, Problem
 
@@ -24,7 +24,7 @@ class LogFormat(Protocol):
         """The run to blame if the file cannot be scanned."""
 
 
-FORMATS: tuple[LogFormat, ...] = (wandb_log, tensorboard, table_log)
+FORMATS: tuple[LogFormat, ...] = (wandb_log, wandb_config, tensorboard, table_log)
 
 _NO_RUNS_INSIDE = {CAPTURE_FOLDER, "__pycache__", "node_modules", "site-packages"}
 

@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO
 
@@ -53,6 +54,8 @@ def wandb_records(path: Path) -> Iterator[bytes]:
                 expected = (_MIDDLE, _LAST) if pieces else (_FULL, _FIRST)
                 if kind not in expected or crc32(data, seeds[kind]) != checksum or end > size:
                     ends_early = size < end <= _WANDB_BLOCK and kind in expected
+                    if ends_early and _has_prefix_with(checksum, data, seeds[kind]):
+                        raise BrokenLog(base + at, cut=False)  # it is the length that is wrong
                     cut = ends_early or _only_zeros(file, base + max(end - 1, at))
                     raise BrokenLog(base + at, cut=cut)
                 if kind == _FULL:
@@ -97,6 +100,11 @@ def event_records(path: Path) -> Iterator[bytes]:
                 raise BrokenLog(offset, cut=ends_early or _only_zeros(file, file.tell() - 1))
             yield data
             offset += length + 16
+
+
+def _has_prefix_with(checksum: int, data: bytes, seed: int) -> bool:
+    prefixes = accumulate(data, lambda crc, byte: zlib.crc32(bytes([byte]), crc), initial=seed)
+    return checksum in prefixes
 
 
 def _masked(checksum: int) -> int:

@@ -39,7 +39,15 @@ def read_columns(table: Table) -> dict[str, Series]:
                 raise ValueError(f"columns {names[metric]!r} and {column!r} are one metric")
             names.setdefault(metric, column)
     columns = {metric: _series(table, column, metric) for metric, column in names.items()}
-    return _without_nan_for_blank(columns, table.rows)
+    return _with_slack_for_zeros(_without_nan_for_blank(columns, table.rows))
+
+
+def _with_slack_for_zeros(columns: dict[str, Series]) -> dict[str, Series]:
+    """A column that was rounded to nothing shows no precision of its own, but its neighbours do."""
+    losses = {name: s for name, s in columns.items() if "loss" in name and len(s.step)}
+    slack = min((np.median(s.slack) for s in losses.values() if s.value.any()), default=0)
+    zeros = {name: s for name, s in losses.items() if not s.value.any()}
+    return columns | {name: s._replace(slack=s.slack + slack) for name, s in zeros.items()}
 
 
 def content(path: Path, table: Table, history: History) -> Content:

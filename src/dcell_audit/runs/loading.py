@@ -80,7 +80,7 @@ def _merge(job: Job, loaded: list[Loaded]) -> Run:
     return Run(
         content,
         trained=trained(parts),
-        has_own_log=any(part.kind != "row" for part in parts),
+        has_own_log=any(part.folder for part in parts),
         other_ranks=len(job.ranks),
         folders=folders,
         captures=tuple(folder for folder in captures if folder.is_dir()),

@@ -20,7 +20,7 @@ def is_logger_folder(folder: Path) -> bool:
 def folder_part(kind: Kind, log: Path, load: Callable[[], Content]) -> Part:
     folder = _run_folder(log)
     run_id = f"{folder.parent.name}/{folder.name}" if is_logger_folder(folder) else folder.name
-    return Part(kind, log, load, id=run_id, place=folder, folder=folder)
+    return Part(kind, log, load, id=run_id, place=folder, trained=None, folder=folder)
 
 
 def with_folder_config(log: Path, content: Content) -> Content:

@@ -14,6 +14,7 @@ _PLAIN = {
     "_step": WANDB_STEP,
     "epoch": EPOCH,
     "_timestamp": TIMESTAMP,
+    "timestamp": TIMESTAMP,
     "_runtime": RUNTIME,
     "model/num_go_terms": TERMS,
     "num_go_terms": TERMS,

@@ -74,7 +74,7 @@ class Run:
 
     content: Content
     trained: bool | None
-    has_own_log: bool  # more than a row in a table of runs
+    has_own_log: bool  # and not only exports
     other_ranks: int
     folders: tuple[Path, ...]
     captures: tuple[Path, ...]

@@ -25,6 +25,7 @@ _ROLES = {
 }
 _PROGRESS = re.compile(r"(last_)?epoch|summary_\w+|trainer/global_step")
 _LOSS_SETTING = re.compile(r"(.+\.)?(use_auxiliary_losses|aux_reduction|aux_alpha|dcell_loss\..+)")
+_NO_RUN = re.compile(r"(grand )?total|`*", re.IGNORECASE)  # a blank, a sum, or a pasted fence
 _ID_TURNED_NUMBER = re.compile(r"\d([.,]\d+)?e\+\d+|inf|#num!", re.IGNORECASE)
 
 
@@ -54,7 +55,7 @@ def row_parts(path: Path, table: Table) -> list[Part]:
     parts = []
     for index in range(table.rows):
         facts = {role: text for role, column in roles.items() if column and (text := column[index])}
-        if "id" in facts or "name" in facts:
+        if not _NO_RUN.fullmatch(facts.get("id") or facts.get("name") or ""):
             row = {name: column[index] for name, column in texts.items()}
             parts.append(_row_part(path, row, facts, dates.get(facts.get("created", ""))))
     return parts
@@ -113,11 +114,11 @@ def _date_problems(
 
 
 def _seconds(text: str | None) -> float | None:
-    if text is None:
-        return None
-    if spans := re.findall(r"(\d+) ?([dhms])\b", text):
-        return sum(int(n) * {"d": 86400, "h": 3600, "m": 60, "s": 1}[unit] for n, unit in spans)
+    """Plain seconds, or a span such as "3h 5m"."""
+    spans = re.findall(r"([\d.,]+) ?([dhms])\b", text or "") or [(text or "", "s")]
     try:
-        return parse_numbers([text], whole=False, comma_is_decimal=False)[0]
+        counts = parse_numbers([count for count, _ in spans], whole=False, comma_is_decimal=False)
     except ValueError:
         return None  # no verdict rests on it, and the report then shows no GPU-hours
+    units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+    return sum(count * units[unit] for count, (_, unit) in zip(counts, spans, strict=True))

@@ -1,5 +1,6 @@
 """What a config or a row of a runs table says about a DCell run."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -129,7 +130,7 @@ def _text(value: object) -> str | None:
 
 def _number(text: str) -> float:
     (number,) = parse_numbers([text], whole=False, comma_is_decimal=True)
-    if abs(number) == float("inf"):
+    if not math.isfinite(number):
         raise ValueError(f"{text!r} is not finite")
     return number
 

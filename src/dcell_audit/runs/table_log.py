@@ -85,6 +85,8 @@ def _is_lightning_csv(path: Path) -> bool:
 
 def _load(file: TableFile) -> Content:
     table = read_table(file, canonical)
+    if not table.rows and not _is_lightning_csv(file.path):
+        raise ValueError("has a header but no rows")
     history = from_rows(history_table.read_columns(table))
     content = history_table.content(file.path, table, history)
     return with_folder_config(file.path, content) if _is_lightning_csv(file.path) else content

@@ -22,14 +22,18 @@ class _Loader(yaml.CSafeLoader):
 def _untagged(loader: Any, _tag: str, node: yaml.Node) -> Any:
     if isinstance(node, yaml.MappingNode):
         pairs = [(key, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)]
-        return {key.value: loader.construct_object(value) for key, value in pairs}
+        mapping = {key.value: loader.construct_object(value, deep=True) for key, value in pairs}
+        merged = mapping.pop("<<", [])
+        for defaults in merged if isinstance(merged, list) else [merged]:
+            mapping = {**defaults, **mapping}
+        return mapping
     if isinstance(node, yaml.SequenceNode):
         return loader.construct_sequence(node)
     return node.value
 
 
 _Loader.add_multi_constructor("", _untagged)
-# Any key may be a tuple, and YAML's merge keys multiply without bound through aliases.
+# PyYAML's own would hash keys that are lists, and multiply merged entries without bound.
 _Loader.add_constructor("tag:yaml.org,2002:map", lambda loader, node: _untagged(loader, "", node))
 
 

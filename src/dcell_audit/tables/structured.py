@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -63,9 +62,12 @@ class JsonLines:
     @classmethod
     def find(cls, path: Path, accepts: Accepts) -> "JsonLines | None":
         keys: dict[str, Any] = {}
-        with suppress(ValueError):  # `read` reports a bad line, if the file is one of ours
+        try:
             for row in islice(_rows(path), _SAMPLED_LINES):
                 keys.update(row or {})
+        except ValueError:
+            if not keys:  # otherwise `read` reports the bad line, if the file is one of ours
+                raise
         names = [column_name(key) for key in keys]
         return cls(path, names) if accepts(names) else None
 

@@ -114,8 +114,9 @@ def _gpu_hours(run: Run) -> float | None:
 
 def _inputs(run: Run, judged: Judgement) -> tuple[InputFile, ...]:
     files = []
+    refused = {p.path for p in run.content.problems if p.rule == "unreadable-file"}
     for path in dict.fromkeys([*run.content.files, *judged.files]):
-        with suppress(OSError):  # already a finding
+        if path not in refused:  # it may be far too large to read
             digest = judged.digests.get(path) or _digest(path, path.stat().st_mtime_ns)
             files.append(InputFile(str(path), digest))
     return tuple(files)

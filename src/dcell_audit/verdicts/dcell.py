@@ -48,7 +48,7 @@ def _not_ours(run: Run, identity: Identity) -> Judgement | None:
     is_dcell, has_values = run.settings.is_dcell, bool(run.history.size)
     names = {metric.partition("/")[2] for metric in run.metrics}
     reason = None
-    if is_dcell is False:
+    if is_dcell is False and "weighted_auxiliary_loss" not in names:
         reason = "Its config or project names another model."
     elif not is_dcell and not _logs_our_parts(run):
         if identity.below_primary:
@@ -63,7 +63,9 @@ def _not_ours(run: Run, identity: Identity) -> Judgement | None:
     if any(problem.rule in ("unreadable-file", "log-damaged") for problem in run.content.problems):
         return Judgement(loss, [])
     cut = any(problem.rule == "log-cut" for problem in run.content.problems)
-    if run.trained is False or (run.has_own_log and not cut and not run.metrics):
+    if run.trained is False or (
+        run.trained is None and run.has_own_log and not (cut or run.metrics)
+    ):
         return Judgement(loss, [finding("never-trained", "It logged no loss.")])
     return None
 

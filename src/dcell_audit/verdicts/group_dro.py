@@ -1,20 +1,18 @@
 """The verdict on a PEAL Group-DRO run, from its logs and its batches."""
 
 import math
-from collections import Counter
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dcell_audit.arrays import Array
 from dcell_audit.curves import curve
-from dcell_audit.errors import InputError
 from dcell_audit.groups import GROUPS
-from dcell_audit.results import Comparison, Curve, Finding
+from dcell_audit.results import Curve, Finding
 from dcell_audit.runs.capture_files import batch_files
 from dcell_audit.runs.group_dro_settings import GroupDroSettings
 from dcell_audit.runs.history import History
-from dcell_audit.runs.model import Problem, Run
+from dcell_audit.runs.model import Run
+from dcell_audit.verdicts.group_dro_batches import REGIMES, Adjustments, from_batches
 from dcell_audit.verdicts.group_dro_identities import (
     MODES,
     check_identities,
@@ -23,16 +21,9 @@ from dcell_audit.verdicts.group_dro_identities import (
     table,
 )
 from dcell_audit.verdicts.judgement import Judgement, Means
-from dcell_audit.verdicts.rules import finding, finite, problem_findings, status_of
+from dcell_audit.verdicts.rules import finding
 
-if TYPE_CHECKING:
-    from dcell_audit.replay.group_dro import ReplayedPass
-
-REGIMES = ("documented", "leaked")
-_RELATIVE, _ABSOLUTE = 1e-4, 1e-6  # float32 running means, and weights that carry their history
 _FEWEST_EPOCHS = 8
-
-Adjustments = dict[int, list[float]]  # the adj of each training epoch, where it is known
 
 
 def is_group_dro(run: Run) -> bool:
@@ -57,7 +48,7 @@ def judge(run: Run, means: Means) -> Judgement:
     result.alpha = settings.alpha
     result.files = [path for folder in run.folders for path in batch_files(folder)]
     if result.files:
-        verdict = _from_batches(result, history, settings, adjustments, leaky) or verdict
+        verdict = from_batches(result, history, settings, adjustments, leaky) or verdict
     result.findings = [verdict, *identities, *_unused(settings, leaky), *result.findings]
     return result
 
@@ -120,92 +111,6 @@ def _shows_leak(gaps: Array, adj: Array, fractions: Array | None) -> bool:
     error = multiples.std(0, ddof=1) / math.sqrt(len(multiples))
     steady = max(abs(by_group - common).max(), abs(early - late), error.max()) < 0.2 * common
     return bool(steady and (multiples > 0).mean() > 0.95)
-
-
-def _from_batches(
-    result: Judgement,
-    history: History,
-    settings: GroupDroSettings,
-    adjustments: Adjustments,
-    leaky: list[int],
-) -> Finding | None:
-    from dcell_audit.replay.group_dro import replay_batches
-
-    source = result.files[0]
-    try:
-        passes = replay_batches(result.files, settings, adjustments)
-    except InputError as error:
-        cause = f"cannot be replayed: {error.cause}"
-        result.findings += problem_findings([Problem("capture-unreadable", error.path, cause)])
-        return None
-    attempts: Counter[tuple[str, int]] = Counter()
-    for one in passes:
-        result.comparisons += _compare(history, one, attempts[one.mode, one.epoch], str(source))
-        attempts[one.mode, one.epoch] += 1
-    rows = [
-        row for row in result.comparisons if row.logged is not None or any(row.recomputed.values())
-    ]
-    misses = {regime: [row for row in rows if not _agrees(row, regime)] for regime in REGIMES}
-    replayed = {row.epoch for row in rows if row.metric.startswith("train")}
-    unseen = [epoch for epoch in leaky if epoch not in replayed]
-    if not replayed or (not any(misses.values()) and unseen):
-        cause = "lacks the logged training epochs that would decide"
-        result.findings += problem_findings([Problem("capture-incomplete", source, cause)])
-        return None
-
-    counted = f"all {len(rows):,} statistics"
-    if not misses["documented"]:
-        verdict = finding(
-            "valid-objective", f"The documented loss gives {counted}.", source, values=len(rows)
-        )
-        result.regimes = ("documented",)
-    else:
-        closest = min(REGIMES, key=lambda regime: len(misses[regime]))
-        wrong = misses[closest] or misses["documented"]
-        regime = closest if misses[closest] else "documented"
-        row = max(wrong, key=lambda row: abs((row.logged or 0) - (row.recomputed[regime] or 0)))
-        logged, true = (math.nan if v is None else v for v in (row.logged, row.recomputed[regime]))
-        worst = (
-            f"{row.metric} at epoch {row.epoch} is logged as {logged:.6g} and should be {true:.6g}."
-        )
-        if misses[closest]:
-            rule, result.regimes = "statistics-differ", ()
-            lead = f"Even under {closest}, {len(wrong):,} of {len(rows):,} statistics differ."
-        else:
-            rule, result.regimes = "adjustment-leaked", ("leaked",)
-            lead = (
-                f"The leak gives {counted}. It raises {len(wrong):,} logged training losses and "
-                "leaves the model as it is; the comparisons give the corrected values."
-            )
-        evidence = {"logged": logged, "corrected": true, "tolerance": row.tolerance}
-        verdict = finding(rule, f"{lead} {worst}", source, step=row.epoch, **evidence)
-    result.recomputed_status = status_of([verdict])
-    return verdict
-
-
-def _compare(history: History, one: "ReplayedPass", attempt: int, source: str) -> list[Comparison]:
-    rows = []
-    stats = one.stats["documented"]
-    spread = max(abs(stats[f"avg_loss_group:{group}"]) for group in GROUPS)
-    # Each toss-up may move a batch's weight from one group to another.
-    leeway = {"update_batch_count_group": 1, "avg_actual_loss": spread / one.batches}
-    for name in stats:
-        for logged, slack in history.at(f"{one.mode}_{name}", one.epoch)[attempt : attempt + 1]:
-            tolerance = _RELATIVE * abs(logged) + _ABSOLUTE + slack
-            tolerance += one.toss_ups * leeway.get(name.partition(":")[0], 0)
-            values = {regime: finite(one.stats[regime][name]) for regime in REGIMES}
-            metric, epoch = f"{one.mode}_{name}", one.epoch
-            rows.append(
-                Comparison(metric, epoch, epoch, finite(logged), values, finite(tolerance), source)
-            )
-    return rows
-
-
-def _agrees(row: Comparison, regime: str) -> bool:
-    value = row.recomputed[regime]
-    if value is None or row.logged is None:
-        return False
-    return abs(value - row.logged) <= (row.tolerance or 0)
 
 
 def _curves(history: History) -> list[Curve]:

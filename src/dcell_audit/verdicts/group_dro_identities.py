@@ -14,7 +14,7 @@ from dcell_audit.verdicts.rules import finding
 MODES = ("train", "val", "test")
 _RUNNING_MEANS = 1e-4  # float32, updated over thousands of batches
 # A loader that drops or resamples batches moves the groups' fractions a little between epochs.
-_FRACTION_DRIFT = 0.02
+_FRACTION_DRIFT = 0.005
 
 Check = tuple[str, Array, Array, Array]  # what must hold; steps; misses; tolerances
 

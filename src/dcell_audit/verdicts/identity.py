@@ -12,7 +12,7 @@ from dcell_audit.runs.model import Run
 from dcell_audit.verdicts.rules import finding
 
 # Relative float32 error: a few roundings in a step, thousands in the sum behind an epoch's mean.
-_STEP, _EPOCH = 5e-6, 1e-4
+_STEP, _EPOCH = 2e-5, 1e-4
 STAGES = {
     "train": _STEP,
     "val": _EPOCH,

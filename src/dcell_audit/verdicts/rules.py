@@ -55,7 +55,6 @@ RULES = {
     "samples-unusable": Rule(None, "Repair the dataset folder, or pass the samples as a table."),
     "no-checkpoint": Rule(None, "Name the folder that holds them with --checkpoints."),
     "checkpoint-unusable": Rule(None, "Restore the file, or rely on the run's other checkpoints."),
-    "shape-broadcast": Rule(None, "Give the loss heads and targets of one shape."),
     "capture-incomplete": Rule(None, "Put every rank's captures and the whole log in one folder."),
     "capture-unreadable": Rule(Status.INCONCLUSIVE, "Restore or remove the file."),
     # Group DRO

@@ -1,0 +1,1 @@
+"""Writers of test inputs, and oracles that are independent of the product."""

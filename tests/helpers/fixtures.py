@@ -1,0 +1,35 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "fixtures"
+VAL = FIXTURES / "dcell" / "val.csv"
+COMMAND = [sys.executable, "-m", "dcell_audit"]
+
+
+def truth(name):
+    """What torchcell's own code computed while the fixture trained."""
+    return json.loads((FIXTURES / "truth" / f"{name}.json").read_text())
+
+
+def run_id(name):
+    known = truth(name)["run_id"]
+    return f"{name}/version_0" if known == name else known
+
+
+def rules(run):
+    return [found.rule for found in run.findings]
+
+
+def only(result):
+    (run,) = result.runs
+    return run
+
+
+def command(*arguments, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    done = subprocess.run([*COMMAND, *map(str, arguments)], text=True, check=False, **options)
+    assert "Traceback" not in done.stderr
+    return done

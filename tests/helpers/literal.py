@@ -1,0 +1,26 @@
+"""The objectives computed the slow way, grid and all."""
+
+import numpy as np
+import torch
+
+
+def auxiliary(heads, target, root, regime):
+    if regime == "legacy":
+        return torch.stack([((head[:, None] - target) ** 2).mean() for head in heads]).mean()
+    errors = [((head - target) ** 2).mean() for t, head in enumerate(heads) if t != root]
+    return sum(errors, torch.zeros(())) / (max(len(errors), 1) if regime == "mean" else 1)
+
+
+def validation_epoch(heads, target, root, batch_size, ranks=1):
+    """The batch-size-weighted means that Lightning logs, with torch's own distributed sampler."""
+    heads, target = heads.double(), target.double()
+    totals, sizes = [], []
+    for rank in range(ranks):
+        own = list(torch.utils.data.DistributedSampler(target, ranks, rank, shuffle=False))
+        for batch in torch.tensor(own).split(batch_size):
+            h, y = heads[:, batch], target[batch]
+            regimes = [auxiliary(h, y, root, regime) for regime in ("sum", "mean", "legacy")]
+            totals.append([float(value) for value in [((h[root] - y) ** 2).mean(), *regimes]])
+            sizes.append(len(batch))
+    means = np.average(totals, axis=0, weights=sizes).tolist()
+    return dict(zip(["primary", "sum", "mean", "legacy"], means, strict=True))

@@ -1,0 +1,87 @@
+import lightning
+import problems
+import pytest
+import torch
+import upstream
+import wandb
+from lightning.pytorch.loggers import CSVLogger, WandbLogger
+from literal_losses import Witnessed
+from torch_geometric.loader import DataLoader
+
+import dcell_audit
+from dcell_audit.capture.lightning import CaptureLoss
+
+from helpers import logs, network
+from helpers.fixtures import only
+
+TorchcellLoss = upstream.torchcell("losses.dcell").DCellLoss
+
+
+class Adapted(dcell_audit.DCellLoss, TorchcellLoss):
+    """As in docs/losses.md."""
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+@pytest.mark.parametrize("shape", [(), (1,), (17,), (5, 1), (5, 3)])
+@pytest.mark.parametrize("terms", [1, 2, 30])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_values_and_gradients(reduction, shape, terms, dtype):
+    torch.manual_seed(0)
+    heads = {f"GO:{t}": torch.randn(shape, dtype=dtype, requires_grad=True) for t in range(terms)}
+    outputs = {"linear_outputs": {**heads, "GO:ROOT": heads["GO:0"]}, "root_key": "GO:0"}
+    target = torch.randn(shape, dtype=torch.promote_types(dtype, torch.float32))
+    results = []
+    for kind in (TorchcellLoss, dcell_audit.DCellLoss):
+        with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+            total, parts = kind(0.4, aux_reduction=reduction)(heads["GO:0"], outputs, target)
+        gradients = torch.autograd.grad(total, list(heads.values()))
+        results.append((total, {name: float(part) for name, part in parts.items()}, gradients))
+    torch.testing.assert_close(*results, rtol=1e-2 if dtype == torch.bfloat16 else 1e-6, atol=1e-6)
+
+
+def train(loss, logger, callbacks=(), **options):
+    torch.manual_seed(0)
+    problem = problems.small(1, 96, 40)
+    graph = problem.cell_graph()
+    task = upstream.torchcell("trainers.int_dcell").RegressionTask(
+        upstream.torchcell("models.dcell").DCell(graph),
+        graph,
+        {"type": "AdamW", "lr": 1e-3},
+        {"type": "ReduceLROnPlateau"},
+        batch_size=16,
+        loss_func=loss,
+        plot_every_n_epochs=10**6,
+        device="cpu",
+    )
+    follow = ["perturbation_indices", "go_gene_strata_state"]
+    loaders = [
+        DataLoader(problems.as_graphs(graph, samples), 16, follow_batch=follow)
+        for samples in (problem.train, problem.val)
+    ]
+    options = {"max_epochs": 2, "log_every_n_steps": 3, "accelerator": "cpu", **options}
+    lightning.Trainer(logger=logger, callbacks=list(callbacks), **options).fit(task, *loaders)
+    deleted, target = zip(*problem.val, strict=True)
+    return deleted, torch.tensor(target)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"val_check_interval": 4}, {"check_val_every_n_epoch": 2}], ids=str
+)
+def test_the_adapted_loss_trains_under_torchcells_trainer(tmp_path, options):
+    logger = CSVLogger(tmp_path)
+    logger.log_hyperparams(logs.config("sum"))
+    samples = train(Adapted(aux_reduction="sum"), logger, **options)
+    run = only(
+        dcell_audit.audit(tmp_path, data=network.write_samples(tmp_path / "v.csv", *samples))
+    )
+    assert (run.status, run.basis, run.regimes) == ("unaffected", "recomputed", ("sum",))
+
+
+def test_captures_land_in_a_wandb_run_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    logger = WandbLogger(save_dir=tmp_path, offline=True, config=logs.config("mean"))
+    train(Witnessed("legacy", 0.3), logger, [CaptureLoss()], precision="bf16-mixed")
+    wandb.finish()
+    run = only(dcell_audit.audit(tmp_path))
+    assert (run.status, run.basis, run.regimes) == ("affected", "recomputed", ("legacy",))
+    assert {row.step for row in run.comparisons} == {2, 5, 11}

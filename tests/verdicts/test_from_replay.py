@@ -1,0 +1,139 @@
+import pytest
+import torch
+
+from dcell_audit import audit
+
+from helpers import logs
+from helpers.fixtures import FIXTURES, VAL, only, rules, run_id, truth
+from helpers.network import Network, write_run, write_samples
+
+
+@pytest.fixture(scope="module")
+def replayed():
+    return audit(FIXTURES / "dcell", data=VAL)
+
+
+@pytest.mark.parametrize(
+    ("name", "from_logs", "status", "basis", "regimes", "error"),
+    [
+        ("legacy", "affected", "affected", "recomputed", ("legacy",), 1e-5),
+        ("says-mean-is-legacy", "unaffected", "affected", "recomputed", ("legacy",), 1e-5),
+        ("sum", "unaffected", "unaffected", "recomputed", ("sum",), 1e-5),
+        ("mean-bf16", "unaffected", "unaffected", "recomputed", ("mean",), 1e-5),
+        ("mean-two-ranks", "unaffected", "unaffected", "logs", ("mean", "legacy"), 0.1),
+    ],
+)
+def test_real_runs(replayed, name, from_logs, status, basis, regimes, error):
+    run = replayed[run_id(name)]
+    assert audit(FIXTURES / "dcell")[run.id].status == from_logs
+    assert (run.status, run.basis, run.regimes) == (status, basis, regimes)
+    (row,) = (row for row in run.comparisons if row.metric == "val/loss")
+    assert row.recomputed == pytest.approx(truth(name)["val_loss"][str(row.epoch)], rel=error)
+    assert len(run.comparisons) == 4
+
+
+def test_the_gap_adds_up(replayed):
+    gap, true = replayed[run_id("legacy")].gap, truth("legacy")["val_loss"]["2"]
+    assert gap.reduction + gap.broadcast + gap.root == gap.total
+    assert gap.total == pytest.approx(true["legacy"] - true["sum"], rel=1e-5)
+    assert gap.reduction == pytest.approx(true["mean"] - true["sum"], rel=1e-5)
+    distortions = [abs(term.broadcast_mse - term.mse) for term in gap.terms]
+    assert distortions == sorted(distortions, reverse=True)
+
+
+@pytest.fixture
+def judge(tmp_path):
+    def write_and_audit(regime, settings, change=lambda *given: given, **options):
+        network = Network(3)
+        samples = network.samples(60)
+        write_run(tmp_path / "run", network, samples, regime, settings, **options)
+        return only(audit("run", data=write_samples(tmp_path / "val.csv", *change(*samples))))
+
+    return write_and_audit
+
+
+@pytest.mark.parametrize(
+    ("regime", "declared", "off_by", "expected"),
+    [
+        ("legacy", "sum", 1, "legacy-objective"),
+        ("legacy", None, 1, "legacy-objective"),
+        ("mean", None, 1, "valid-objective"),
+        ("mean", "sum", 1, "reduction-mismatch"),
+        ("sum", "mean", 1, "reduction-mismatch"),
+        ("sum", "sum", 0.5, "unknown-objective"),
+    ],
+)
+def test_an_exact_replay_decides(judge, regime, declared, off_by, expected):
+    run = judge(regime, logs.config(declared), off_by=(1, off_by))
+    assert (rules(run), run.basis) == ([expected], "recomputed")
+
+
+@pytest.mark.parametrize(
+    ("precision", "trainer"),
+    [
+        ("tf32", {"precision": "32-true", "accelerator": "gpu"}),
+        ("float16", {"precision": "16-mixed", "accelerator": "gpu"}),
+        ("bfloat16", {"precision": "16-mixed", "accelerator": "cpu"}),
+        ("bfloat16", None),
+    ],
+)
+def test_the_precision_is_found(judge, precision, trainer):
+    run = judge("legacy", trainer and logs.config(**trainer), precision=precision)
+    assert (run.status, run.basis) == ("affected", "recomputed")
+    assert run.findings[0].evidence["tolerance"] < 1e-4
+
+
+@pytest.mark.parametrize("devices", [3, "auto"])
+@pytest.mark.parametrize(
+    ("regime", "declared", "off_by", "expected"),
+    [
+        ("mean", "mean", 1.04, ["declared-objective", "replay-undecided"]),
+        ("mean", "mean", 0.77, ["declared-objective", "replay-undecided"]),
+        ("legacy", "mean", 1, ["declared-objective", "replay-undecided"]),
+        ("legacy", None, 1.04, ["legacy-objective", "replay-undecided"]),
+        ("legacy", "sum", 1.04, ["reduction-mismatch"]),
+        ("sum", "sum", 1.04, ["valid-objective"]),
+        ("sum", "sum", 0.5, ["replay-unexplained"]),
+    ],
+)
+def test_several_ranks_never_separate_mean_from_legacy(
+    judge, devices, regime, declared, off_by, expected
+):
+    run = judge(regime, logs.config(declared, devices=devices), ranks=3, off_by=(1.03, off_by))
+    assert rules(run) == expected
+    assert run.basis == "logs" or run.regimes != ("legacy",)
+
+
+def by_target(deleted, target):
+    return [deleted[index] for index in target.argsort()], target.sort().values
+
+
+@pytest.mark.parametrize(
+    ("regime", "declared", "expected"),
+    [
+        ("mean", "mean", ["valid-objective"]),
+        ("legacy", "mean", ["regime-undecided", "samples-reordered"]),
+        ("legacy", None, ["legacy-objective", "samples-reordered"]),
+    ],
+)
+def test_another_order_moves_only_legacy(judge, regime, declared, expected):
+    assert rules(judge(regime, logs.config(declared), by_target)) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [
+        (lambda deleted, target: (deleted, target + 0.1 * torch.randn(60)), "samples-differ"),
+        (lambda deleted, target: (deleted[:-1], target[:-1]), "samples-differ"),
+        (lambda deleted, target: ([["ACT1"], *deleted[1:]], target), "unknown-genes"),
+    ],
+)
+def test_other_samples_give_a_finding_and_no_verdict(judge, change, rule):
+    run = judge("mean", logs.config(accelerator="cpu", precision="32-true"), change)
+    assert (rules(run), run.basis, run.comparisons) == (["declared-objective", rule], "logs", ())
+
+
+def test_a_diverged_validation_fits_no_regime(judge):
+    run = judge("mean", logs.config(), off_by=(float("nan"), float("nan")))
+    assert (run.status, run.basis) == ("inconclusive", "logs")
+    assert "diverged" in rules(run)
