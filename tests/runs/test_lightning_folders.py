@@ -124,3 +124,17 @@ def test_yaml_past_the_limits_is_refused(tmp_path, text, cause):
     assert run.status == "unreadable"
     assert run.findings[0].message.startswith("hparams.yaml: ")
     assert cause in run.findings[0].message
+
+
+@pytest.mark.parametrize("odd", [None, 500, 2999])
+def test_events_read_in_bulk_keep_their_steps(tmp_path, odd):
+    """An event without a value beside one with two must not shift the values between them."""
+    events = [logs.scalar_event("train/loss", step, step) for step in range(1, 3001)]
+    if odd:
+        events[odd] += field(5, field(1, field(1, "val/loss") + b"\x15" + struct.pack("<f", 7)))
+        events.insert(odd - 20, field(2, 5))
+    (path := tmp_path / "events.out.tfevents.1").write_bytes(b"".join(map(logs.tfrecord, events)))
+    history = tensorboard.load(path).history
+    steps, values, _ = history.series["train/loss"]
+    assert steps.tolist() == values.tolist() == list(range(1, 3001))
+    assert not odd or history.at("val/loss", odd + 1) == [(7, 0)]

@@ -48,15 +48,12 @@ _OPTIONAL = ("stage", "epoch", "head_shape", "target_shape", "prediction_shape",
 
 def write_step(path: Path, step: DCellStep) -> None:
     values = np.concatenate([step.target[None], step.heads])
-    flat = pa.Array.from_buffers(
-        pa.from_numpy_dtype(values.dtype), values.size, [None, pa.py_buffer(values)]
-    )
     columns = {
-        "role": ["target", "root"] + ["head"] * (len(step.names) - 1),
-        "name": ["target", *step.names],
-        "values": pa.FixedSizeListArray.from_arrays(flat, values.shape[1]),
+        "role": _column(np.array(["target", "root"] + ["head"] * (len(step.names) - 1))),
+        "name": _column(np.array(["target", *step.names])),
+        "values": pa.FixedSizeListArray.from_arrays(_column(values.ravel()), values.shape[1]),
     }
-    _write(path, pa.table(columns), {name: getattr(step, name) for name in _REQUIRED + _OPTIONAL})
+    _write(path, columns, {name: getattr(step, name) for name in _REQUIRED + _OPTIONAL})
 
 
 def read_step(path: Path) -> DCellStep:
@@ -86,8 +83,14 @@ def read_step(path: Path) -> DCellStep:
     )
 
 
-def write_batches(path: Path, columns: Mapping[str, Any], group_counts: list[float] | None) -> None:
-    _write(path, pa.table(dict(columns)), {"group_counts": group_counts})
+def write_batches(
+    path: Path, columns: Mapping[str, Array], group_counts: list[float] | None
+) -> None:
+    _write(
+        path,
+        {name: _column(values) for name, values in columns.items()},
+        {"group_counts": group_counts},
+    )
 
 
 def join_batches(parts: list[Path], whole: Path) -> None:
@@ -114,11 +117,23 @@ def read_batches(path: Path) -> tuple[dict[str, Array], list[float] | None]:
     return columns, facts.get("group_counts")
 
 
-def _write(path: Path, table: Any, facts: dict[str, Any]) -> None:
+def _column(values: Array) -> Any:
+    """From buffers, since pyarrow's own conversion would stall training to import pandas."""
+    if values.dtype.kind != "U":
+        buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    texts = [text.encode() for text in values.tolist()]
+    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+    return pa.StringArray.from_buffers(
+        len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))
+    )
+
+
+def _write(path: Path, columns: dict[str, Any], facts: dict[str, Any]) -> None:
     metadata = {_METADATA_KEY: json.dumps({"version": VERSION, **facts})}
     with replacing(path) as temporary:
         pq.write_table(
-            table.replace_schema_metadata(metadata),
+            pa.Table.from_arrays(list(columns.values()), list(columns), metadata=metadata),
             temporary,
             compression="none",  # head outputs hardly compress, and training waits for this
             use_dictionary=False,

@@ -152,7 +152,7 @@ class Recorder:
         numbers = self._batches_written + np.arange(len(self._batches), dtype=np.int32)
         columns = {
             "epoch": np.full(len(y), self._pass[0], np.int32),
-            "mode": [self._pass[1]] * len(y),
+            "mode": np.full(len(y), self._pass[1]),
             "batch": numbers.repeat([len(batch[1]) for batch in self._batches]),
             **{f"logit_{index}": column for index, column in enumerate(logits.T)},
             "y": y,

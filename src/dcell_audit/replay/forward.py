@@ -43,6 +43,7 @@ class Network:
         sums = HeadSums(*(np.zeros(shape) for shape in shapes))
         for layers in plan.sparse:
             self._sparse_pass(layers, sums)
+        del self._scratch
         for chunk in plan.dense:
             self._dense_pass(chunk, sums)
         return sums
@@ -51,6 +52,10 @@ class Network:
         # Per term: row 0 is its wild-type output, and the others are departures from that.
         outputs: dict[int, Tensor] = {}
         noise = torch.Generator().manual_seed(0)
+        # One buffer serves every layer's table of sources, since fresh memory is slow to touch.
+        rows = [int(states.sources.max()) + 1 for states in plan]
+        sizes = [n * layer.bias.shape[1] for n, layer in zip(rows, self.layers, strict=True)]
+        self._scratch = self._empty(max(sizes))
         steps = zip(self.hierarchy.layers, self.layers, plan, self.hierarchy.spent, strict=True)
         for terms, layer, states, spent in steps:
             changes, heads = self._sparse_layer(terms, layer, states, outputs, noise)
@@ -127,7 +132,7 @@ class Network:
         edges = [(child, block) for child, block in blocks if child is not None]
 
         sizes = [len(child) for child, _ in edges] + [sum(gene_counts), 1]
-        table = self._empty(sum(sizes), layer.linear.shape[1])
+        table = self._scratch[: sum(sizes) * layer.linear.shape[1]].view(sum(sizes), -1)
         *products, deletions, zero = table.split(sizes)
         for (child, block), product in zip(edges, products, strict=True):
             torch.mm(child, block, out=product)
@@ -159,7 +164,7 @@ class Network:
             row = 0
             for term, slot in zip(terms, self._tensor(np.arange(len(terms))[:, None]), strict=True):
                 genes = present.index_select(0, self._tensor(hierarchy.genes[term])).T
-                z = layer.bias[slot].repeat(samples, 1)
+                z = layer.bias[slot].expand(samples, -1).clone()
                 for values in (*(outputs[child] for child in hierarchy.children[term]), genes):
                     z.addmm_(values, layer.linear[row : row + values.shape[1]])
                     row += max(values.shape[1], 1)

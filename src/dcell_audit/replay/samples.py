@@ -2,10 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,19 +30,23 @@ class Samples:
 
     @cached_property
     def digest(self) -> str:
-        arrays = b"".join(array.tobytes() for array in (self.gene, self.sample, self.target))
+        arrays = b"".join(part.tobytes() for part in (self.gene, self.sample, self.target))
         return hashlib.sha256(";".join(self.names).encode() + arrays).hexdigest()
 
 
-def make_samples(genes: Sequence[list[str]], targets: Array, *, ordered: bool) -> Samples:
+def make_samples(genes: Iterable[list[str]], targets: Array, *, ordered: bool) -> Samples:
     """`ordered` says that the source fixes the order, so that nobody can have changed it."""
     if not len(targets):
         raise ValueError("holds no samples")
-    codes: dict[str, int] = {}
-    gene = np.array([codes.setdefault(name, len(codes)) for name in chain(*genes)], np.int64)
-    sample = np.arange(len(genes)).repeat([len(names) for names in genes])
-    is_sorted = not ordered and _is_sorted(genes, targets)
-    return Samples(list(codes), gene, sample, targets.astype(np.float32), is_sorted)
+    codes: dict[str, int] = defaultdict(count().__next__)
+    gene, sizes, firsts = array("i"), [], []
+    for names in genes:
+        gene.extend(map(codes.__getitem__, names))
+        sizes.append(len(names))
+        firsts.append(names[0] if names else "")
+    is_sorted = not ordered and (_is_monotonic(firsts) or _is_monotonic(targets.tolist()))
+    sample = np.arange(len(sizes)).repeat(sizes)
+    return Samples(list(codes), np.array(gene), sample, targets.astype(np.float32), is_sorted)
 
 
 def read_sample_table(path: Path) -> Samples:
@@ -53,17 +59,17 @@ def read_sample_table(path: Path) -> Samples:
     if table.cut:
         raise ValueError("its last row is incomplete")
     columns = [_gene_texts(table.cells(name)) for name in table.columns if _is_genes(name)]
-    genes = [_gene_names(" ".join(cells)) for cells in zip(*columns, strict=True)]
+    texts = [" ".join(cells) for cells in zip(*columns, strict=True)]
     rows, targets = table.numbers(next(filter(_is_target, table.columns)))
     known = np.zeros(table.rows, bool)
     known[rows[np.isfinite(targets)]] = True
     for row in np.flatnonzero(~known).tolist():
-        if genes[row]:
+        if genes := _gene_names(texts[row]):
             raise ValueError(
-                f"data row {row + 1} ({';'.join(genes[row])}) has no finite target; "
+                f"data row {row + 1} ({';'.join(genes[:5])}) has no finite target; "
                 "leaving it out would shift every later batch"
             )
-    kept = [genes[row] for row in np.flatnonzero(known).tolist()]
+    kept = (_gene_names(texts[row]) for row in np.flatnonzero(known).tolist())
     return make_samples(kept, targets[np.isfinite(targets)], ordered=False)
 
 
@@ -84,8 +90,5 @@ def _gene_names(text: str) -> list[str]:
     return names if _NO_GENE.isdisjoint(names) else [n for n in names if n not in _NO_GENE]
 
 
-def _is_sorted(genes: Sequence[list[str]], targets: Array) -> bool:
-    steps = np.diff(targets)
-    by_target = bool((steps >= 0).all() or (steps <= 0).all())
-    rising = all(a[:1] <= b[:1] for a, b in pairwise(genes))
-    return by_target or rising or all(a[:1] >= b[:1] for a, b in pairwise(genes))
+def _is_monotonic(values: list[Any]) -> bool:
+    return all(a <= b for a, b in pairwise(values)) or all(a >= b for a, b in pairwise(values))

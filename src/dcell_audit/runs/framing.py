@@ -15,7 +15,6 @@ _WANDB_BLOCK = 32768
 _WANDB_CHUNK = struct.Struct("<IHB")
 _FULL, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
 _EVENT_HEADER = struct.Struct("<QI")
-_EVENT_CHECKSUM = struct.Struct("<I")
 
 
 class BrokenLog(Exception):
@@ -84,20 +83,19 @@ def event_records(path: Path) -> Iterator[bytes]:
     lengths: dict[bytes, int] = {}  # a log has few distinct headers, so each is checked once
     with path.open("rb") as file:
         read, offset = file.read, 0
-        while header := read(_EVENT_HEADER.size):
+        while header := read(12):
             length = lengths.get(header)
             if length is None:
-                if len(header) < _EVENT_HEADER.size:
+                if len(header) < 12:
                     raise BrokenLog(offset, cut=True)
                 length, checksum = _EVENT_HEADER.unpack(header)
                 if _masked(crc32c(header[:8])) != checksum:
-                    raise BrokenLog(offset, cut=_only_zeros(file, offset + len(header) - 1))
+                    raise BrokenLog(offset, cut=_only_zeros(file, offset + 11))
                 limits.check(length, limits.RECORD_BYTES, "bytes of record")
                 lengths[header] = length
-            data, footer = read(length), read(_EVENT_CHECKSUM.size)
-            if _EVENT_CHECKSUM.pack(_masked(crc32c(data))) != footer:
-                ends_early = len(footer) < _EVENT_CHECKSUM.size
-                raise BrokenLog(offset, cut=ends_early or _only_zeros(file, file.tell() - 1))
+            data, footer = read(length), read(4)
+            if _masked(crc32c(data)).to_bytes(4, "little") != footer:
+                raise BrokenLog(offset, cut=len(footer) < 4 or _only_zeros(file, file.tell() - 1))
             yield data
             offset += length + 16
 

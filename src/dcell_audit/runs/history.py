@@ -33,7 +33,8 @@ class Series(NamedTuple):
         return Series(self.step[index], self.value[index], self.slack[index])
 
     def sorted(self) -> "Series":
-        return self.take(self.step.argsort(kind="stable"))
+        in_order = (self.step[1:] >= self.step[:-1]).all()
+        return self if in_order else self.take(self.step.argsort(kind="stable"))
 
 
 @dataclass(frozen=True)

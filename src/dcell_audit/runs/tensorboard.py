@@ -1,9 +1,12 @@
 """TensorBoard event files, of Lightning's logger and of PEAL."""
 
 import re
+from array import array
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +19,24 @@ from dcell_audit.runs.metrics import TERMS, TRAINER_STEP, canonical
 from dcell_audit.runs.model import Content, Part, Problem
 
 _FLOAT_TYPES = {1: "<f4", 2: "<f8"}  # TensorFlow's DT_FLOAT and DT_DOUBLE
+_BATCH_EVENTS = 1024
+_LARGEST_SCALAR_EVENT = 1024
+_EMPTY_TAG = b"\x2a\x04\x0a\x02\x0a\x00"  # an event whose summary has one value, tagged ""
+
+Scalars = tuple[list[str], Sequence[int], Sequence[float]]  # tags, steps, values
 
 
 @cache
-def _event_class() -> Any:
+def _messages() -> dict[str, Any]:
     from dcell_audit.runs.protos import message_classes
 
     return message_classes(
         {
             "Event": {"time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
+            # The same fields as columns: parsing joined events then collects each in a list.
+            "Events": {"step": (2, "int64[]"), "summary": (5, "Summaries")},
+            "Summaries": {"value": (1, "Values")},
+            "Values": {"tag": (1, "string[]"), "number": (2, "float[]")},
             "Summary": {"value": (1, "Value[]")},
             "Value": {"tag": (1, "string"), "number": (2, "float"), "tensor": (8, "Tensor")},
             "Tensor": {
@@ -34,7 +46,7 @@ def _event_class() -> Any:
                 "doubles": (6, "double[]"),
             },
         },
-    )["Event"]
+    )
 
 
 def claims(path: Path) -> bool:
@@ -52,37 +64,73 @@ def scan(path: Path) -> list[Part]:
 
 
 def load(path: Path) -> Content:
-    columns: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
-    first = event = None
     problems: list[Problem] = []
-    try:
-        for event in map(_event_class().FromString, event_records(path)):
-            first = first or event
-            for value in event.summary.value:
-                if name := canonical(value.tag):
-                    number = value.number or _unusual_number(value)
-                    if number is not None:
-                        steps, values = columns[name]
-                        steps.append(event.step)
-                        values.append(number)
-    except BrokenLog as broken:
-        problems.append(broken.problem(path))
-    if first is None or event is None:
+    codes: dict[str, int] = defaultdict(count().__next__)
+    tags, steps, values = array("i"), array("q"), array("d")
+    times = []
+    for records in _batches(path, problems):
+        times += [_messages()["Event"].FromString(records[end]).time for end in (0, -1)]
+        found = _plain_scalars(records) or _any_scalars(records)
+        tags.extend(map(codes.__getitem__, found[0]))
+        steps.extend(found[1])
+        values.extend(found[2])
+    if not times:
         problems = problems or [Problem("log-cut", path, "is empty")]
         return with_folder_config(path, Content(problems=tuple(problems)))
-    terms = columns.pop(TERMS, ([], [np.nan]))[1][-1]
+
+    logged, tag_codes = Series.exact(np.array(steps), np.array(values)), np.array(tags)
+    series = {
+        name: logged.take(np.flatnonzero(tag_codes == code)).sorted()
+        for tag, code in codes.items()
+        if (name := canonical(tag))
+    }
+    terms = series.pop(TERMS).value[-1] if TERMS in series else np.nan
     history = History(
-        {name: Series.exact(*column).sorted() for name, column in columns.items()},
+        series,
         TRAINER_STEP,
-        started=first.time or None,
-        seconds=event.time - first.time,
+        started=times[0] or None,
+        seconds=times[-1] - times[0],
         terms=int(terms) if np.isfinite(terms) else None,
     )
     return with_folder_config(path, Content(history, problems=tuple(problems)))
 
 
-def _unusual_number(value: Any) -> float | None:
-    """Zero, or a scalar in the tensor form that TensorFlow 2 writes. None for images and such."""
+def _batches(path: Path, problems: list[Problem]) -> Iterator[list[bytes]]:
+    batch = []
+    try:
+        for record in event_records(path):
+            batch.append(record)
+            if len(batch) == _BATCH_EVENTS or len(record) > _LARGEST_SCALAR_EVENT:
+                yield batch
+                batch = []
+    except BrokenLog as broken:
+        problems.append(broken.problem(path))
+    if batch:
+        yield batch
+
+
+def _plain_scalars(records: list[bytes]) -> Scalars | None:
+    """All at once, if each event is one number at a step, as nearly all are."""
+    events = _messages()["Events"].FromString(_EMPTY_TAG.join(records))
+    tags, numbers = events.summary.value.tag[:], events.summary.value.number[:]
+    one_tag_each = len(tags) == 2 * len(records) - 1 and all(tags[::2]) and not any(tags[1::2])
+    if one_tag_each and len(events.step) == len(numbers) == len(records):
+        return tags[::2], events.step[:], numbers
+    return None
+
+
+def _any_scalars(records: list[bytes]) -> Scalars:
+    found = [
+        (value.tag, event.step, number)
+        for event in map(_messages()["Event"].FromString, records)
+        for value in event.summary.value
+        if (number := _number(value)) is not None
+    ]
+    return [row[0] for row in found], [row[1] for row in found], [row[2] for row in found]
+
+
+def _number(value: Any) -> float | None:
+    """A plain scalar, or one in the tensor form that TensorFlow 2 writes."""
     if value.HasField("number"):
         return float(value.number)
     tensor = value.tensor
