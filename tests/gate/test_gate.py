@@ -123,3 +123,18 @@ def test_a_policy_that_is_not_understood_is_a_wrong_call(tmp_path, text, cause):
     Path("policy.toml").write_text(text)
     with pytest.raises(UsageError, match=f"policy.toml: .*{cause}"):
         audit(tmp_path, policy="policy.toml")
+
+
+@pytest.mark.parametrize(
+    ("policy", "broken"),
+    [
+        (Policy("sum"), ["policy-regime"]),
+        (Policy(alpha=0.1), ["policy-alpha"]),
+        (Policy("mean", 0.3), []),
+    ],
+)
+def test_a_policy_changes_the_gate_and_not_the_status(tmp_path, policy, broken):
+    logs.write_wandb(tmp_path, "good", logs.config(), logs.history())
+    run = only(audit(tmp_path, policy=policy))
+    assert (run.status, rules(run)[1:]) == ("unaffected", broken)
+    assert run.gate == ("fail" if broken else "pass")

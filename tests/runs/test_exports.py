@@ -117,3 +117,21 @@ def test_files_that_are_no_logs_are_passed_over(tmp_path):
     (tmp_path / "other.jsonl").write_bytes(b"\xff\xfe")
     assert audit(tmp_path).runs == ()
     assert audit("scores.csv").notes == ("scores.csv is no log and was passed over.",)
+
+
+def test_values_of_different_rows_are_never_paired(tmp_path):
+    rows = [{name: row.get(name) for name in ("epoch", *PARTS)} for row in logs.history()]
+    rows[4]["train/primary_loss"] = None  # in an epoch of ten rows, which have no step
+    assert rules(only(audit(logs.write_export(tmp_path / "blank", rows)))) == ["declared-objective"]
+
+    for offset, metric in enumerate(PARTS):
+        sampled = [{"Relative Time": 1, f"a - {metric}": row[metric]} for row in rows[5 + offset :]]
+        logs.write_csv(tmp_path / "charts" / f"{offset}.csv", sampled)
+    assert only(audit(tmp_path / "charts")).status != "mismatch"
+
+
+def test_a_parquet_runs_table_with_dotted_and_typed_columns(tmp_path):
+    frame = pd.DataFrame([WANDB_ROW]).astype({"Created": "datetime64[ns, UTC]"})
+    frame.to_parquet(tmp_path / "export.parquet")
+    run = only(audit(tmp_path))
+    assert (run.id, run.alpha, run.declared, run.started) == ("baseline", 0.3, "mean", "2026-11-03")

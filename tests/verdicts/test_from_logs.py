@@ -162,3 +162,14 @@ def test_a_row_alone(tmp_path):
         "crashed": ["never-trained"],
         "dango": ["other-model"],
     }
+
+
+def test_a_config_that_picks_another_loss_is_skipped_unless_the_logs_say_otherwise(tmp_path):
+    settings, rows = logs.config(None), logs.history(started=BEFORE_FIX)
+    settings["regression_task"]["loss"] = "logcosh"
+    logs.write_wandb(tmp_path, "true", settings, only_validation(rows), BEFORE_FIX)
+    logs.write_wandb(tmp_path, "false", settings, rows, BEFORE_FIX)
+    assert {r.id: r.status for r in audit(tmp_path).runs} == {
+        "true": "skipped",
+        "false": "affected",
+    }

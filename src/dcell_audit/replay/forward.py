@@ -151,12 +151,14 @@ class Network:
 
     def _disturb(self, sums: Tensor, norms: Tensor, noise: torch.Generator) -> None:
         probes = sums[:, 1:]
-        draws = torch.randn(probes.shape, generator=noise, device="cpu").to(self.device)
+        draws = torch.randn(probes.shape, generator=noise, dtype=torch.float32, device="cpu").to(
+            self.device
+        )
         probes.addcmul_(draws, self.arithmetic.doubt(probes, norms[:, None]))
 
     def _dense_pass(self, chunk: DenseChunk, sums: HeadSums) -> None:
         hierarchy, samples = self.hierarchy, len(chunk.weights)
-        present = torch.ones(len(hierarchy.gene_names), samples, device=self.device)
+        present = self._empty(len(hierarchy.gene_names), samples).fill_(1)
         present[self._tensor(chunk.deletions.gene), self._tensor(chunk.deletions.sample)] = 0
         outputs: dict[int, Tensor] = {}
         heads = self._empty(len(hierarchy.units), samples)

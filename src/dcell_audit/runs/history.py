@@ -53,17 +53,14 @@ class History:
         return sum(len(series.step) for name, series in self.series.items() if is_result(name))
 
     def aligned(self, *metrics: str) -> list[Series]:
-        """The metrics at the steps that logged them all. Attempts pair up from the last."""
+        """The metrics at the steps that logged them all, and equally often."""
         found = [self.series.get(metric, Series.exact([], [])) for metric in metrics]
         if all(np.array_equal(series.step, found[0].step) for series in found[1:]):
             return found
-        from_last = [s.step.searchsorted(s.step, "right") - np.arange(len(s.step)) for s in found]
-        attempts = max(int(counts.max(initial=1)) for counts in from_last)
-        keys = [s.step * attempts - counts for s, counts in zip(found, from_last, strict=True)]
-        shared = keys[0]
-        for other in keys[1:]:
-            shared = np.intersect1d(shared, other, assume_unique=True)
-        return [s.take(key.searchsorted(shared)) for s, key in zip(found, keys, strict=True)]
+        steps = np.unique(found[0].step)
+        counts = [s.step.searchsorted(steps, "right") - s.step.searchsorted(steps) for s in found]
+        shared = steps[(np.array(counts) == counts[0]).all(0)]
+        return [series.take(np.isin(series.step, shared)) for series in found]
 
     def at(self, metric: str, step: int) -> list[tuple[float, float]]:
         """Each attempt's value and slack at one step."""
@@ -125,8 +122,9 @@ def overlay(views: Sequence[History]) -> History:
     """Join views of the same run, the best first. Later ones only fill steps that it lacks."""
     axis = next((view.axis for view in views if view.size), views[0].axis)
     series: dict[str, Series] = {}
-    for view in views:
-        for name, extra in view.series.items() if view.axis == axis else ():
+    # Row numbers mean nothing across files.
+    for view in [v for v in views if v.axis == axis and v.series][: 1 if axis == "row" else None]:
+        for name, extra in view.series.items():
             if known := series.get(name):
                 extra = _joined([known, extra.take(~np.isin(extra.step, known.step))])
             series[name] = extra

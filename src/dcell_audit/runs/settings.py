@@ -95,11 +95,13 @@ def read_settings(config: Mapping[str, Any], project: str | None, *, whole: bool
     if on_gpu is None and (devices or 1) > 1 and ".batch_size_per_gpu" in entries:
         on_gpu = True
     terms, graph = get("terms", _count), get("graph", GRAPH_TERMS.search)
-    labels = " ".join(filter(None, [get("model", str), get("loss", str), project])).lower()
+    model, loss = get("model", str.lower), get("loss", str.lower)
     is_dcell = None
-    if objective != (None, None, None) or "dcell" in labels:
+    if loss:  # a config may hold the settings of several losses, and this one picks among them
+        is_dcell = "dcell" in loss
+    elif objective != (None, None, None) or "dcell" in f"{model} {project}".lower():
         is_dcell = True
-    elif get("loss", str) or (get("model", str) and not whole) or project_names_a_model(project):
+    elif (model and not whole) or _names_a_model(project):
         is_dcell = False
     return Settings(
         *objective,
@@ -115,7 +117,7 @@ def read_settings(config: Mapping[str, Any], project: str | None, *, whole: bool
     )
 
 
-def project_names_a_model(project: str | None) -> bool:
+def _names_a_model(project: str | None) -> bool:
     """torchcell's projects are called torchcell_<experiment>_<model>."""
     return bool(re.fullmatch(r"torchcell_\d[^_]*_.+", project or ""))
 

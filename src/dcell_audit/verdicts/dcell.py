@@ -49,7 +49,7 @@ def _not_ours(run: Run, identity: Identity) -> Judgement | None:
     names = {metric.partition("/")[2] for metric in run.metrics}
     reason = None
     if is_dcell is False and "weighted_auxiliary_loss" not in names:
-        reason = "Its config or project names another model."
+        reason = "Its config or project names another model or loss."
     elif not is_dcell and not _logs_our_parts(run):
         if identity.below_primary:
             reason = "Its loss is below its MSE, which DCell's cannot be."

@@ -73,7 +73,10 @@ def _other_samples(fit: Fit) -> Finding:
     if point.doubt is None:
         message += "the capture is not of the step that was logged."
         return finding("capture-unreadable", message, given, primary_miss=fit.primary_miss)
-    message += f"{given.name} and these weights are not what the run validated."
+    message += f"{given.name} and these weights are not what the run validated"
+    message += (
+        "." if point.doubt.one_rank else ", or its ranks' BatchNorm statistics lay far apart."
+    )
     return finding("samples-differ", message, given, primary_miss=fit.primary_miss)
 
 
