@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 
@@ -42,6 +43,11 @@ def run(work, options):
 
     genes, samples = Checkpoint(checkpoint).hierarchy.gene_names, len(pd.read_csv(table))
     generator = random.Random(0)
+    # These samples are not the run's, which would send the audit through every other checkpoint.
+    shutil.rmtree(single := work / "single", ignore_errors=True)
+    shutil.copytree(
+        checkpoint.parents[1], single, ignore=shutil.ignore_patterns("*-best*", "*-last*")
+    )
     for case, count, sizes in [
         ("Ten times the samples", 10 * samples, [3]),
         ("Double knockouts", samples, [2]),
@@ -53,7 +59,7 @@ def run(work, options):
         other = pd.DataFrame({"genes": map(";".join, deleted), "target": generator.random()})
         other.to_csv(work / "other.csv", index=False)
         dense = Cost(theirs["fast_gather"].seconds * count / samples)
-        row(case, command(folder, "--data", work / "other.csv", repeats=1), "vectorised", dense)
+        row(case, command(single, "--data", work / "other.csv", repeats=1), "vectorised", dense)
 
     small, table = ROOT / "fixtures/dcell/lightning_logs/sum", ROOT / "fixtures/dcell/val.csv"
     row("20 terms, 101 samples, command", command(small, "--data", table))

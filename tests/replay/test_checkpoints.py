@@ -140,3 +140,17 @@ def test_a_group_claims_only_its_own_folder_and_no_other_runs_files(tmp_path):
     paths = [tmp_path / name for name in names]
     jobs = with_checkpoints(group_parts(discover([tmp_path]).parts), paths)
     assert {job.id: set(job.checkpoints) for job in jobs} == {"a": {*paths[:2]}, "b": {*paths[::3]}}
+
+
+def test_copies_are_opened_once_and_another_runs_weights_hide_nothing(archive, monkeypatch):
+    folder, opened = archive / "lightning_logs/sum/version_0/checkpoints", []
+    shutil.copy(folder / "last.ckpt", folder / "z-copy.ckpt")
+    shutil.copy(
+        archive / "lightning_logs/mean-bf16/version_0/checkpoints/last.ckpt", folder / "a.ckpt"
+    )
+    load = validation.Checkpoint
+    monkeypatch.setattr(
+        validation, "Checkpoint", lambda path: opened.append(path.name) or load(path)
+    )
+    run = only(audit(folder.parent, data=VAL))
+    assert (opened, rules(run)) == (["a.ckpt", "last.ckpt"], ["valid-objective"])

@@ -4,10 +4,13 @@ import io
 import math
 import mmap
 import pickle
+import pickletools
 import struct
 import zipfile
 import zlib
 from collections import OrderedDict
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,6 +74,17 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, identifier: Any) -> Any:
         return identifier
+
+
+def first_values(path: Path, count: int) -> list[object]:
+    """The first strings and numbers in the pickle, without the cost of opening the archive."""
+    with path.open("rb") as file, suppress(ValueError, struct.error):
+        lengths = _NAME_AND_EXTRA_LENGTHS.unpack(file.read(_NAME_AND_EXTRA_LENGTHS.size))
+        file.seek(sum(lengths), io.SEEK_CUR)
+        operations = pickletools.genops(file.read(1024))
+        values = (value for code, value, _ in operations if code.stack_after and value is not None)
+        return list(islice(values, count))
+    return []
 
 
 class Archive:

@@ -10,7 +10,7 @@ import numpy as np
 
 from dcell_audit.arrays import Array
 from dcell_audit.errors import reading
-from dcell_audit.replay.archive import Archive
+from dcell_audit.replay.archive import Archive, first_values
 from dcell_audit.replay.hierarchy import read_hierarchy
 
 _FIRST_WEIGHT = re.compile(r"(.*)subsystems\.0\.linear\.weight")
@@ -83,6 +83,14 @@ class Checkpoint:
 
     def _units(self, term: int) -> int:
         return int(self._state[self._prefix + _LINEAR % term].shape[0])
+
+
+def moment(path: Path) -> tuple[object, object] | None:
+    """The epoch and optimizer step, which Lightning writes first. Copies have the same."""
+    match first_values(path, 4):
+        case ["epoch", epoch, "global_step", step]:
+            return epoch, step
+    return None
 
 
 def _logged_step(loop: dict[str, Any], epoch: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from dcell_audit.arrays import Array
 from dcell_audit.errors import InputError, reading
 from dcell_audit.replay.batching import Batching, EpochTargets, epoch_targets, possible_ranks
-from dcell_audit.replay.checkpoint import Checkpoint
+from dcell_audit.replay.checkpoint import Checkpoint, moment
 from dcell_audit.replay.hierarchy import Hierarchy
 from dcell_audit.replay.plan import Deletions, Plan, make_plan
 from dcell_audit.replay.recomputed import REPRODUCED, Doubt, Losses, Recomputed
@@ -32,36 +32,40 @@ class Replayer:
     problems: list[Problem] = field(default_factory=list)
     digests: dict[Path, str] = field(default_factory=dict)  # of the samples taken from datasets
     _plans: dict[object, tuple[Plan, EpochTargets]] = field(default_factory=dict)
-    _reproduced: set[int] = field(default_factory=set)
+    _evaluated: set[tuple[int, bytes]] = field(default_factory=set)
     _favourite: tuple[Split, str] | None = None
 
     def replay(self) -> list[Recomputed]:
         best: dict[int, Recomputed] = {}
+        reproduced: set[object] = set()
         for path in self.run.checkpoints:
             try:
                 with reading(path):
-                    found = self._replay(Checkpoint(path))
+                    # A run saves its last weights under up to three names.
+                    saved_at = moment(path) or path
+                    found = None if saved_at in reproduced else self._replay(Checkpoint(path))
             except InputError as error:
                 self.problems.append(Problem("checkpoint-unusable", error.path, error.cause))
                 continue
             if found:
                 best[found.step] = min(best.get(found.step, found), found, key=self._miss)
+                if self._is_as_close_as_possible(found):
+                    reproduced.add(saved_at)
         return [best[step] for step in sorted(best)]
 
     def _replay(self, checkpoint: Checkpoint) -> Recomputed | None:
         step = self._logged_step(checkpoint)
-        if step in self._reproduced:  # last.ckpt is usually a copy of another
+        identity = step, b"".join(layer.head.tobytes() for layer in checkpoint.weights)
+        if identity in self._evaluated:
             return None
+        self._evaluated.add(identity)
         best = None
         for split, precision in self._candidates(checkpoint):
             found = self._evaluate(checkpoint, step, split, precision)
             if best is None or self._miss(found) < self._miss(best):
-                best, favourite = found, (split, precision)
+                best, self._favourite = found, (split, precision)
             if self._miss(found) <= REPRODUCED:
                 break
-        if best and self._is_as_close_as_possible(best):
-            self._reproduced.add(step)
-            self._favourite = favourite
         return best
 
     def _is_as_close_as_possible(self, found: Recomputed) -> bool:
