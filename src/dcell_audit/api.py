@@ -60,7 +60,7 @@ def audit(
     found = discover(roots)
     work = group_parts(found.parts)
     if means.splits:
-        work = with_checkpoints(work, found.checkpoints + checkpoints_under(elsewhere))
+        work = with_checkpoints(work, found.checkpoints, checkpoints_under(elsewhere))
 
     relative = not any(path.is_absolute() for path in given[""])
     shown: Callable[[str], str] = os.path.relpath if relative else str

@@ -138,7 +138,7 @@ def test_a_group_claims_only_its_own_folder_and_no_other_runs_files(tmp_path):
         "p/b/checkpoints/1.ckpt",
     ]
     paths = [tmp_path / name for name in names]
-    jobs = with_checkpoints(group_parts(discover([tmp_path]).parts), paths)
+    jobs = with_checkpoints(group_parts(discover([tmp_path]).parts), paths, [])
     assert {job.id: set(job.checkpoints) for job in jobs} == {"a": {*paths[:2]}, "b": {*paths[::3]}}
 
 
@@ -154,3 +154,14 @@ def test_copies_are_opened_once_and_another_runs_weights_hide_nothing(archive, m
     )
     run = only(audit(folder.parent, data=VAL))
     assert (opened, rules(run)) == (["a.ckpt", "last.ckpt"], ["valid-objective"])
+
+
+def test_offered_checkpoints_need_no_telling_name(archive, tmp_path):
+    (tmp_path / "kept").mkdir()
+    for number, path in enumerate(sorted(archive.glob("lightning_logs/**/last.ckpt"))):
+        path.rename(tmp_path / "kept" / f"{number}.ckpt")
+    result = audit(archive / "lightning_logs", data=VAL, checkpoints="kept")
+    assert [(run.basis, run.regimes) for run in result.runs] == [
+        ("recomputed", ("mean",)),
+        ("recomputed", ("sum",)),
+    ]

@@ -39,7 +39,7 @@ def test_values_and_gradients(reduction, shape, terms, dtype):
     torch.testing.assert_close(*results, rtol=1e-2 if dtype == torch.bfloat16 else 1e-6, atol=1e-6)
 
 
-def train(loss, logger, callbacks=(), **options):
+def train(loss, logger, callbacks=(), only_validate=None, **options):
     torch.manual_seed(0)
     problem = problems.small(1, 96, 40)
     graph = problem.cell_graph()
@@ -59,7 +59,11 @@ def train(loss, logger, callbacks=(), **options):
         for samples in (problem.train, problem.val)
     ]
     options = {"max_epochs": 2, "log_every_n_steps": 3, "accelerator": "cpu", **options}
-    lightning.Trainer(logger=logger, callbacks=list(callbacks), **options).fit(task, *loaders)
+    trainer = lightning.Trainer(logger=logger, callbacks=list(callbacks), **options)
+    if only_validate:
+        trainer.validate(task, loaders[1], ckpt_path=only_validate, weights_only=False)
+    else:
+        trainer.fit(task, *loaders)
     deleted, target = zip(*problem.val, strict=True)
     return deleted, torch.tensor(target)
 
@@ -85,3 +89,14 @@ def test_captures_land_in_a_wandb_run_folder(tmp_path, monkeypatch):
     run = only(dcell_audit.audit(tmp_path))
     assert (run.status, run.basis, run.regimes) == ("affected", "recomputed", ("legacy",))
     assert {row.step for row in run.comparisons} == {2, 5, 11}
+
+
+def test_a_run_that_only_validates(tmp_path):
+    samples = train(Witnessed("legacy", 0.3), CSVLogger(tmp_path, "fit"))
+    (checkpoint,) = tmp_path.rglob("*.ckpt")
+    logger = CSVLogger(tmp_path, "check")
+    logger.log_hyperparams(logs.config("mean"))
+    train(Witnessed("legacy", 0.3), logger, only_validate=checkpoint)
+    table = network.write_samples(tmp_path / "v.csv", *samples)
+    run = only(dcell_audit.audit("check", data=table, checkpoints=checkpoint))
+    assert (run.status, run.basis) == ("affected", "recomputed")

@@ -10,6 +10,7 @@ from dcell_audit.runs.discovery import is_checkpoint, walk
 from dcell_audit.runs.model import Job
 
 _NAMED_AFTER_RUN = re.compile(r"(.+?)-(?:best|last|epoch)\b.*")
+_MOST_GUESSES = 100  # pairs of a run and a checkpoint whose name says nothing
 
 Label = tuple[str, object]  # the kind of clue, and the clue
 
@@ -18,11 +19,14 @@ def checkpoints_under(folders: Iterable[Path]) -> list[Path]:
     return [path for path in walk(folders) if isinstance(path, Path) and is_checkpoint(path)]
 
 
-def with_checkpoints(jobs: list[Job], found: list[Path]) -> list[Job]:
-    """Match by the run's folder, else by its id or W&B group, else by the path in its config."""
+def with_checkpoints(jobs: list[Job], found: list[Path], offered: list[Path]) -> list[Job]:
+    """Match by the run's folder, else by its id or W&B group, else by the path in its config.
+
+    Runs still without one try those `offered` that no run claims: the primary loss will tell.
+    """
     nearby = {folder for job in jobs for folder in _usual_folders(job) if folder.is_dir()}
     bearers: dict[Label, set[Path]] = defaultdict(set)
-    for path in {*found, *checkpoints_under(sorted(nearby))}:
+    for path in {*found, *offered, *checkpoints_under(sorted(nearby))}:
         for label in _labels_of(path):
             bearers[label].add(path)
 
@@ -41,7 +45,14 @@ def with_checkpoints(jobs: list[Job], found: list[Path]) -> list[Job]:
             or bearing("ending", loaded)
         )
 
-    return [replace(job, checkpoints=tuple(sorted(own(job)))) for job in jobs]
+    claims = [own(job) for job in jobs]
+    spare = set(offered).difference(*claims)
+    if len(spare) * claims.count(set()) > _MOST_GUESSES:
+        spare = set()
+    return [
+        replace(job, checkpoints=tuple(sorted(paths or spare)))
+        for job, paths in zip(jobs, claims, strict=True)
+    ]
 
 
 def _labels_of(path: Path) -> Iterator[Label]:
