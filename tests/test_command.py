@@ -54,7 +54,8 @@ def test_an_audit_of_logs_imports_neither_torch_nor_pandas():
 
 def test_a_terminal_gets_colour_and_a_progress_bar():
     reader, writer = pty.openpty()
-    environment = {**os.environ, "TERM": "xterm", "NO_COLOR": ""}
+    environment = {name: value for name, value in os.environ.items() if "COLOR" not in name}
+    environment["TERM"] = "xterm"
     process = subprocess.Popen(
         [*COMMAND, FIXTURES / "dcell"], stdout=writer, stderr=writer, env=environment
     )

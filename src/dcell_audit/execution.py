@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, as_completed
 from contextlib import suppress
 
+from dcell_audit import interrupts
 from dcell_audit.errors import UsageError
 from dcell_audit.limits import MIB
 from dcell_audit.results import RunResult
@@ -83,20 +84,15 @@ def _in_pool(batches: list[list[Job]], means: Means, workers: int) -> Iterator[R
     pool = ProcessPoolExecutor(
         workers,
         env=dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads),
-        initializer=_leave_interrupts_to_the_parent,
     )
     try:
-        futures = [pool.submit(_audit_all, batch, means) for batch in batches]
+        with interrupts.ignored():  # the first call starts the workers
+            futures = [pool.submit(_audit_all, batches[0], means)]
+        futures += [pool.submit(_audit_all, batch, means) for batch in batches[1:]]
         for future in futures:
             yield from future.result()
     finally:
         pool.shutdown(kill_workers=True)
-
-
-def _leave_interrupts_to_the_parent() -> None:
-    import signal
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _on_cluster(jobs: list[Job], means: Means, address: str) -> Iterator[RunResult]:

@@ -61,6 +61,7 @@ def train(loss, logger, callbacks=(), only_validate=None, **options):
     options = {"max_epochs": 2, "log_every_n_steps": 3, "accelerator": "cpu", **options}
     trainer = lightning.Trainer(logger=logger, callbacks=list(callbacks), **options)
     if only_validate:
+        task.strict_loading = False  # training adds a stray parameter, model.dummy
         trainer.validate(task, loaders[1], ckpt_path=only_validate, weights_only=False)
     else:
         trainer.fit(task, *loaders)

@@ -1,11 +1,10 @@
 """The report folder: written whole or not at all, and never over another's file."""
 
 import os
-import signal
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from dcell_audit import interrupts
 from dcell_audit.atomic import replacing
 from dcell_audit.errors import UsageError
 from dcell_audit.reports import render
@@ -44,7 +43,7 @@ def write_report(audit: Audit, folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # No file takes its place before all are written, and Ctrl-C waits until all have.
-        with _interrupts_held(), ExitStack() as files:
+        with interrupts.held(), ExitStack() as files:
             for name, content in contents.items():
                 files.enter_context(replacing(folder / name)).write_bytes(content)
     except OSError as error:
@@ -62,16 +61,3 @@ def _is_ours(path: Path) -> bool:
         file.seek(max(path.stat().st_size + offset, 0) if offset < 0 else 0)
         return mark in file.read(length)
     return False
-
-
-@contextmanager
-def _interrupts_held() -> Iterator[None]:
-    held: list[int] = []
-    with ExitStack() as restore:
-        with suppress(ValueError):  # only the main thread handles signals
-            for number in (signal.SIGINT, signal.SIGTERM):
-                earlier = signal.signal(number, lambda caught, _frame: held.append(caught))
-                restore.callback(signal.signal, number, earlier)
-        yield
-    for caught in held:
-        signal.raise_signal(caught)
