@@ -13,7 +13,7 @@ from dcell_audit import UsageError, audit, execution
 from dcell_audit.reports import render
 from dcell_audit.runs.discovery import discover
 from dcell_audit.runs.grouping import group_parts
-from dcell_audit.verdicts.judgement import Means
+from dcell_audit.verdicts.judgement import Options
 
 from helpers import logs
 from helpers.fixtures import FIXTURES, VAL
@@ -31,7 +31,7 @@ def test_a_job_that_kills_its_process_is_the_only_one_lost():
     jobs = group_parts(discover([FIXTURES / "dcell"]).parts)
     deadly = replace(jobs[1].parts[0], content=partial(signal.raise_signal, signal.SIGKILL))
     jobs[1] = replace(jobs[1], parts=(deadly,))
-    results = list(execution.run_jobs(jobs, Means(), 2, None))
+    results = list(execution.run_jobs(jobs, Options(), 2, None))
     assert sorted(run.id for run in results) == sorted(job.id for job in jobs)
     assert [run.id for run in results if run.status == "unreadable"] == [jobs[1].id]
 

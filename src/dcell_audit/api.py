@@ -16,7 +16,7 @@ from dcell_audit.results import Audit, RunResult
 from dcell_audit.runs.checkpoints import checkpoints_under, with_checkpoints
 from dcell_audit.runs.discovery import discover
 from dcell_audit.runs.grouping import group_parts
-from dcell_audit.verdicts.judgement import Means
+from dcell_audit.verdicts.judgement import Options
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -56,10 +56,10 @@ def audit(
 
     # Workers may run in another folder, so all work is done on absolute paths.
     roots, sources, elsewhere = ([Path(os.path.abspath(p)) for p in own] for own in given.values())
-    means = Means(tuple(s for path in sources for s in find_splits(path)), device, curves)
+    options = Options(tuple(s for path in sources for s in find_splits(path)), device, curves)
     found = discover(roots)
     work = group_parts(found.parts)
-    if means.splits:
+    if options.splits:
         work = with_checkpoints(work, found.checkpoints, checkpoints_under(elsewhere))
 
     relative = not any(path.is_absolute() for path in given[""])
@@ -67,7 +67,7 @@ def audit(
     results: list[RunResult] = []
     report = progress or (lambda _done, _total: None)
     report(0, len(work))
-    for result in run_jobs(work, means, jobs, scheduler):
+    for result in run_jobs(work, options, jobs, scheduler):
         results.append(_with_paths(result, shown))
         report(len(results), len(work))
     results.sort(key=lambda run: (run.status.rank, run.id))

@@ -11,7 +11,7 @@ from dcell_audit.limits import MIB
 from dcell_audit.results import RunResult
 from dcell_audit.runs.model import Job
 from dcell_audit.verdicts.audit_job import audit_job, failed
-from dcell_audit.verdicts.judgement import Means
+from dcell_audit.verdicts.judgement import Options
 
 # Rough costs, in seconds, which only have to tell whether starting workers pays.
 _PER_JOB, _PER_LOG_MIB, _PER_CHECKPOINT, _PER_CHECKPOINT_MIB = 0.003, 0.04, 0.02, 0.015
@@ -21,22 +21,22 @@ _CONNECT_SECONDS = 10
 
 
 def run_jobs(
-    jobs: list[Job], means: Means, workers: int | None, scheduler: str | None
+    jobs: list[Job], options: Options, workers: int | None, scheduler: str | None
 ) -> Iterator[RunResult]:
     """One result for each job, in any order."""
     if scheduler:
-        return _on_cluster(jobs, means, scheduler)
-    workers = min(workers or _default_workers(jobs, means), len(jobs))
+        return _on_cluster(jobs, options, scheduler)
+    workers = min(workers or _default_workers(jobs, options), len(jobs))
     if workers > 1:
-        return _on_cores(jobs, means, workers)
-    return (audit_job(job, means) for job in jobs)
+        return _on_cores(jobs, options, workers)
+    return (audit_job(job, options) for job in jobs)
 
 
-def _default_workers(jobs: list[Job], means: Means) -> int:
-    if means.device != "cpu":
+def _default_workers(jobs: list[Job], options: Options) -> int:
+    if options.device != "cpu":
         return 1
-    costs = [_cost(job, means) for job in jobs]
-    threshold = _WORTH_WORKERS_WITH_TORCH if means.splits else _WORTH_WORKERS
+    costs = [_cost(job, options) for job in jobs]
+    threshold = _WORTH_WORKERS_WITH_TORCH if options.splits else _WORTH_WORKERS
     if sum(costs) - max(costs, default=0) < threshold:
         return 1
     from loky import cpu_count
@@ -44,40 +44,40 @@ def _default_workers(jobs: list[Job], means: Means) -> int:
     return min(int(cpu_count()), _MOST_WORKERS)
 
 
-def _cost(job: Job, means: Means) -> float:
+def _cost(job: Job, options: Options) -> float:
     cost = _PER_JOB
     with suppress(OSError):
         unread = [part.path for part in job.parts if callable(part.content)]
         cost += sum(map(os.path.getsize, unread)) / MIB * _PER_LOG_MIB
-        for path in job.checkpoints if means.splits else ():
+        for path in job.checkpoints if options.splits else ():
             cost += _PER_CHECKPOINT + os.path.getsize(path) / MIB * _PER_CHECKPOINT_MIB
     return cost
 
 
-def _audit_all(jobs: list[Job], means: Means) -> list[RunResult]:
-    return [audit_job(job, means) for job in jobs]
+def _audit_all(jobs: list[Job], options: Options) -> list[RunResult]:
+    return [audit_job(job, options) for job in jobs]
 
 
-def _on_cores(jobs: list[Job], means: Means, workers: int) -> Iterator[RunResult]:
+def _on_cores(jobs: list[Job], options: Options, workers: int) -> Iterator[RunResult]:
     pending = {job.id: job for job in jobs}
-    size = 1 if means.splits else max(len(jobs) // (workers * 16), 1)
+    size = 1 if options.splits else max(len(jobs) // (workers * 16), 1)
     with suppress(BrokenExecutor):
         for result in _in_pool(
-            [jobs[at : at + size] for at in range(0, len(jobs), size)], means, workers
+            [jobs[at : at + size] for at in range(0, len(jobs), size)], options, workers
         ):
             del pending[result.id]
             yield result
     # A worker died, most likely for want of memory. One at a time, the culprit is known.
     while pending:
         try:
-            for result in _in_pool([[job] for job in pending.values()], means, 1):
+            for result in _in_pool([[job] for job in pending.values()], options, 1):
                 del pending[result.id]
                 yield result
         except BrokenExecutor:
             yield failed(pending.pop(next(iter(pending))), "the process that read it was killed")
 
 
-def _in_pool(batches: list[list[Job]], means: Means, workers: int) -> Iterator[RunResult]:
+def _in_pool(batches: list[list[Job]], options: Options, workers: int) -> Iterator[RunResult]:
     from loky import ProcessPoolExecutor, cpu_count
 
     threads = str(max(cpu_count() // workers, 1))
@@ -87,15 +87,15 @@ def _in_pool(batches: list[list[Job]], means: Means, workers: int) -> Iterator[R
     )
     try:
         with interrupts.ignored():  # the first call starts the workers
-            futures = [pool.submit(_audit_all, batches[0], means)]
-        futures += [pool.submit(_audit_all, batch, means) for batch in batches[1:]]
+            futures = [pool.submit(_audit_all, batches[0], options)]
+        futures += [pool.submit(_audit_all, batch, options) for batch in batches[1:]]
         for future in futures:
             yield from future.result()
     finally:
         pool.shutdown(kill_workers=True)
 
 
-def _on_cluster(jobs: list[Job], means: Means, address: str) -> Iterator[RunResult]:
+def _on_cluster(jobs: list[Job], options: Options, address: str) -> Iterator[RunResult]:
     try:
         from distributed import Client
     except ImportError:
@@ -106,7 +106,7 @@ def _on_cluster(jobs: list[Job], means: Means, address: str) -> Iterator[RunResu
         raise UsageError(f"no Dask scheduler answers at {address}: {error}") from None
     with client, client.get_executor(pure=False) as executor:
         # Dask gives a dead worker's jobs to the others, and gives up on one that kills several.
-        futures = {executor.submit(audit_job, job, means): job for job in jobs}
+        futures = {executor.submit(audit_job, job, options): job for job in jobs}
         try:
             for future in as_completed(futures):
                 try:

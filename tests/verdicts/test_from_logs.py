@@ -118,6 +118,7 @@ def test_an_export_of_val_loss_and_mse_needs_a_config_to_be_affected(tmp_path):
         == "inconclusive"
     )
     assert verdict(tmp_path, rows, reduction=None).status == "affected"
+    assert verdict(tmp_path, rows, reduction=None, auxiliary=False).status == "mismatch"
 
 
 def test_a_loss_below_the_mse_is_another_models_or_a_mismatch(tmp_path):

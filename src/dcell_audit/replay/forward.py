@@ -1,6 +1,7 @@
 """DCell's forward pass in evaluation mode, reduced on the fly to a few sums per head."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,6 +28,12 @@ class HeadSums:
     square: Array  # [terms]: the sum of w[:, 0] * d**2
 
 
+class _Sources(NamedTuple):
+    table: Tensor  # [sources, units]: what each adds to its term's sums
+    constant: Tensor  # [terms, units]: the bias, plus all of the term's own genes
+    norms: Tensor  # [terms, units]: of the weights
+
+
 class Network:
     def __init__(
         self, hierarchy: Hierarchy, weights: list[Weights], precision: str, device: torch.device
@@ -43,7 +50,6 @@ class Network:
         sums = HeadSums(*(np.zeros(shape) for shape in shapes))
         for layers in plan.sparse:
             self._sparse_pass(layers, sums)
-        del self._scratch
         for chunk in plan.dense:
             self._dense_pass(chunk, sums)
         return sums
@@ -55,10 +61,11 @@ class Network:
         # One buffer serves every layer's table of sources, since fresh memory is slow to touch.
         rows = [int(states.sources.max()) + 1 for states in plan]
         sizes = [n * layer.bias.shape[1] for n, layer in zip(rows, self.layers, strict=True)]
-        self._scratch = self._empty(max(sizes))
+        scratch = self._empty(max(sizes))
         steps = zip(self.hierarchy.layers, self.layers, plan, self.hierarchy.spent, strict=True)
         for terms, layer, states, spent in steps:
-            changes, heads = self._sparse_layer(terms, layer, states, outputs, noise)
+            inputs = self._sources(terms, layer, outputs, scratch)
+            changes, heads = self._sparse_layer(layer, states, inputs, noise)
             outputs.update(zip(terms, changes.split(states.counts.tolist()), strict=True))
             for term in spent:
                 del outputs[term]
@@ -71,16 +78,11 @@ class Network:
             sums.square[terms] += np.add.reduceat(weighted[:, 0] * departure, firsts)
 
     def _sparse_layer(
-        self,
-        terms: list[int],
-        layer: Layer,
-        states: LayerStates,
-        outputs: dict[int, Tensor],
-        noise: torch.Generator,
+        self, layer: Layer, states: LayerStates, inputs: _Sources, noise: torch.Generator
     ) -> tuple[Tensor, Array]:
         """Each state's output, as a departure from the wild type, and its head."""
-        table, constant, norms = self._sources(terms, layer, outputs)
-        units, slots = table.shape[1], np.arange(len(terms))
+        table, constant, norms = inputs
+        units, slots = table.shape[1], np.arange(len(states.counts))
         owners = self._tensor(slots.repeat(states.counts))
         firsts = states.counts.cumsum() - states.counts
         sources, starts = self._tensor(states.sources), self._tensor(states.starts)
@@ -90,7 +92,7 @@ class Network:
         lengths = states.starts[fixed + 1] - states.starts[fixed]
         picked = self._tensor(states.sources[ranges(states.starts[fixed], lengths)].astype("i8"))
         z = embedding_bag(picked, table, self._tensor(lengths.cumsum() - lengths), mode="sum")
-        z = z.view(len(terms), FIXED, units)
+        z = z.view(len(slots), FIXED, units)
         wild_z = z[:, 0].add_(constant).clone()
         z[:, 1:] += wild_z[:, None]
         self._disturb(z, norms, noise)
@@ -103,7 +105,7 @@ class Network:
         step = max(_BLOCK_VALUES // units, 1) if self.device.type == "cpu" else len(owners)
         for start in range(0, len(owners), step):
             rows, bounds = slice(start, start + step), starts[start : start + step + 1]
-            owner = owners[rows] if len(terms) > 1 else owners[:1]
+            owner = owners[rows] if len(slots) > 1 else owners[:1]
             links = sources[bounds[0] : bounds[-1]]
             block = embedding_bag(links, table, bounds[:-1] - bounds[0], mode="sum")
             heads[rows] = layer.activate_(block.add_(wild_z.index_select(0, owner)), owner)
@@ -113,9 +115,8 @@ class Network:
         return changes, self.arithmetic.round_(heads).cpu().numpy().astype(np.float64)
 
     def _sources(
-        self, terms: list[int], layer: Layer, outputs: dict[int, Tensor]
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """What each source adds to the sums; each term's bias plus all its genes; weight norms."""
+        self, terms: list[int], layer: Layer, outputs: dict[int, Tensor], scratch: Tensor
+    ) -> _Sources:
         inputs: list[Tensor | None] = []
         widths, gene_starts, gene_counts, term_widths, row = [], [], [], [], 0
         for term in terms:
@@ -132,7 +133,7 @@ class Network:
         edges = [(child, block) for child, block in blocks if child is not None]
 
         sizes = [len(child) for child, _ in edges] + [sum(gene_counts), 1]
-        table = self._scratch[: sum(sizes) * layer.linear.shape[1]].view(sum(sizes), -1)
+        table = scratch[: sum(sizes) * layer.linear.shape[1]].view(sum(sizes), -1)
         *products, deletions, zero = table.split(sizes)
         for (child, block), product in zip(edges, products, strict=True):
             torch.mm(child, block, out=product)
@@ -147,14 +148,12 @@ class Network:
 
         constant = (layer.bias - per_term(deletions.double(), gene_counts)).float()
         norms = per_term(layer.linear.square(), term_widths).sqrt()
-        return table, constant, norms
+        return _Sources(table, constant, norms)
 
     def _disturb(self, sums: Tensor, norms: Tensor, noise: torch.Generator) -> None:
         probes = sums[:, 1:]
-        draws = torch.randn(probes.shape, generator=noise, dtype=torch.float32, device="cpu").to(
-            self.device
-        )
-        probes.addcmul_(draws, self.arithmetic.doubt(probes, norms[:, None]))
+        draws = torch.randn(probes.shape, generator=noise, dtype=torch.float32, device="cpu")
+        probes.addcmul_(draws.to(self.device), self.arithmetic.doubt(probes, norms[:, None]))
 
     def _dense_pass(self, chunk: DenseChunk, sums: HeadSums) -> None:
         hierarchy, samples = self.hierarchy, len(chunk.weights)

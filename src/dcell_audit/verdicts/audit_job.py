@@ -13,14 +13,14 @@ from dcell_audit.results import Finding, InputFile, RunResult, Status
 from dcell_audit.runs.loading import load_job
 from dcell_audit.runs.model import Job, Run
 from dcell_audit.verdicts import dcell, group_dro
-from dcell_audit.verdicts.judgement import Judgement, Means
+from dcell_audit.verdicts.judgement import Judgement, Options
 from dcell_audit.verdicts.rules import RULES, finding, problem_findings, status_of
 
 
-def audit_job(job: Job, means: Means) -> RunResult:
+def audit_job(job: Job, options: Options) -> RunResult:
     try:
         with np.errstate(all="ignore"):  # the rules deal with NaN and infinity themselves
-            return _combined([_audit_run(job, run, means) for run in load_job(job)])
+            return _combined([_audit_run(job, run, options) for run in load_job(job)])
     except Exception as error:  # one bad run never stops the others
         return failed(job, f"{type(error).__name__}: {error}")
 
@@ -31,9 +31,9 @@ def failed(job: Job, cause: str) -> RunResult:
     return RunResult(job.id, None, Status.UNREADABLE, findings=(found,))
 
 
-def _audit_run(job: Job, run: Run, means: Means) -> RunResult:
+def _audit_run(job: Job, run: Run, options: Options) -> RunResult:
     judge = group_dro.judge if group_dro.is_group_dro(run) else dcell.judge
-    judged = judge(run, means)
+    judged = judge(run, options)
     findings = judged.findings
     if not any(found.rule == "other-model" for found in findings):
         findings = [*findings, *_divergence(run), *problem_findings(run.content.problems)]

@@ -6,18 +6,18 @@ from dcell_audit.runs.model import Run
 from dcell_audit.verdicts import figures, regime
 from dcell_audit.verdicts.fit import comparisons
 from dcell_audit.verdicts.identity import Identity, check_identity
-from dcell_audit.verdicts.judgement import Judgement, Means
+from dcell_audit.verdicts.judgement import Judgement, Options
 from dcell_audit.verdicts.recomputation import Recomputation, recompute
 from dcell_audit.verdicts.regime import Decision
 from dcell_audit.verdicts.rules import finding, status_of
 from dcell_audit.verdicts.scale import check_scale
 
 
-def judge(run: Run, means: Means) -> Judgement:
+def judge(run: Run, options: Options) -> Judgement:
     identity = check_identity(run)
     if skipped := _not_ours(run, identity):
         return skipped
-    found = recompute(run, identity, means)
+    found = recompute(run, identity, options)
     decision = _decide(run, identity, found)
     findings = [*decision.findings, *identity.findings, *_switch(run, identity), *found.findings]
     result = Judgement(
@@ -34,7 +34,7 @@ def judge(run: Run, means: Means) -> Judgement:
         result.estimate = figures.estimate(run, alpha)
         result.gap = figures.gap_split(found.usable[-1].point, alpha) if found.usable else None
     result.best_epoch = figures.best_epoch(run) if _has_auxiliary(run, identity) else None
-    if means.curves:
+    if options.curves:
         result.curves = figures.curves(run, alpha, affected=affected)
     return result
 
@@ -112,7 +112,9 @@ def _decide(run: Run, identity: Identity, found: Recomputation) -> Decision:
             return decision
         message = "No logged step has a finite loss together with its primary part."
         return Decision([finding("no-usable-loss", message, steps=0)], REGIMES)
-    if has_auxiliary is None and run.settings.reduction is None:
-        message = "Nothing shows whether auxiliary losses were on."
+    # A loss above the MSE may have other causes, so it does not overrule a config by itself.
+    disputed = _declares_auxiliary(run) is False and not identity.alpha_is_logged
+    if disputed or (has_auxiliary is None and run.settings.reduction is None):
+        message = "Nothing settles whether auxiliary losses were on."
         return Decision([finding("regime-undecided", message, steps=identity.steps)], REGIMES)
     return regime.from_logs(run, identity, check_scale(run, identity.alpha))

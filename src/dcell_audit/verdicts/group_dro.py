@@ -20,7 +20,7 @@ from dcell_audit.verdicts.group_dro_identities import (
     per_group,
     table,
 )
-from dcell_audit.verdicts.judgement import Judgement, Means
+from dcell_audit.verdicts.judgement import Judgement, Options
 from dcell_audit.verdicts.rules import finding
 
 _FEWEST_EPOCHS = 8
@@ -30,10 +30,10 @@ def is_group_dro(run: Run) -> bool:
     return run.content.group_dro is not None or "train_exp_avg_loss_group:0-0" in run.history
 
 
-def judge(run: Run, means: Means) -> Judgement:
+def judge(run: Run, options: Options) -> Judgement:
     settings, history = run.content.group_dro, run.history
     epochs = sorted(set(history.aligned("train_avg_actual_loss")[0].step.tolist()))
-    result = Judgement("group_dro", [], curves=_curves(history) if means.curves else [])
+    result = Judgement("group_dro", [], curves=_curves(history) if options.curves else [])
     if settings is None:
         message = "It has Group-DRO statistics but no config.yaml to give its adjustment."
         result.findings, result.regimes = [finding("leak-possible", message)], REGIMES

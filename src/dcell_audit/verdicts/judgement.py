@@ -17,7 +17,7 @@ from dcell_audit.results import (
 
 
 @dataclass(frozen=True)
-class Means:
+class Options:
     splits: tuple[Split, ...] = ()  # none turns checkpoint replay off
     device: str = "cpu"
     curves: bool = True

@@ -8,7 +8,7 @@ from dcell_audit.results import Finding
 from dcell_audit.runs.model import Problem, Run
 from dcell_audit.verdicts.fit import Fit, Outcome, fit_point
 from dcell_audit.verdicts.identity import Identity
-from dcell_audit.verdicts.judgement import Means
+from dcell_audit.verdicts.judgement import Options
 from dcell_audit.verdicts.rules import finding, problem_findings
 
 
@@ -33,7 +33,7 @@ class Recomputation:
         return tuple(r for r in REGIMES if fits and all(r in fit.regimes for fit in fits))
 
 
-def recompute(run: Run, identity: Identity, means: Means) -> Recomputation:
+def recompute(run: Run, identity: Identity, options: Options) -> Recomputation:
     result, problems = Recomputation(), list[Problem]()
     points: list[Recomputed] = []
     if run.captures:
@@ -41,16 +41,16 @@ def recompute(run: Run, identity: Identity, means: Means) -> Recomputation:
 
         captured = recompute_captures(run)
         points, problems, result.files = captured.steps, captured.problems, captured.files
-    if means.splits and run.checkpoints:
+    if options.splits and run.checkpoints:
         from dcell_audit.replay.validation import Replayer
 
-        replayer = Replayer(run, means.splits, means.device)
+        replayer = Replayer(run, options.splits, options.device)
         for point in replayer.replay():
             points.append(point)
             result.files += filter(None, [point.source, point.samples])
         problems += replayer.problems
         result.digests = replayer.digests
-    elif means.splits:
+    elif options.splits:
         result.findings.append(finding("no-checkpoint", "No checkpoint of this run was found."))
     result.fits = [fit_point(run, point, identity.alpha, identity.resolution) for point in points]
     if result.having("other-samples") and not any(fit.exact for fit in result.fits):
