@@ -30,8 +30,8 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _option(help: str, metavar: str | None = None, *names: str) -> Any:
-    return Option(*names, help=help, metavar=metavar, show_default=False)
+def _option(help: str, metavar: str | None = None) -> Any:
+    return Option(help=help, metavar=metavar, show_default=False)
 
 
 @app.command(context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100})

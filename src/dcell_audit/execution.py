@@ -35,7 +35,7 @@ def run_jobs(
 def _default_workers(jobs: list[Job], options: Options) -> int:
     if options.device != "cpu":
         return 1
-    costs = [_cost(job, options) for job in jobs]
+    costs = [_cost(job) for job in jobs]
     threshold = _WORTH_WORKERS_WITH_TORCH if options.splits else _WORTH_WORKERS
     if sum(costs) - max(costs, default=0) < threshold:
         return 1
@@ -44,12 +44,12 @@ def _default_workers(jobs: list[Job], options: Options) -> int:
     return min(int(cpu_count()), _MOST_WORKERS)
 
 
-def _cost(job: Job, options: Options) -> float:
+def _cost(job: Job) -> float:
     cost = _PER_JOB
     with suppress(OSError):
         unread = [part.path for part in job.parts if callable(part.content)]
         cost += sum(map(os.path.getsize, unread)) / MIB * _PER_LOG_MIB
-        for path in job.checkpoints if options.splits else ():
+        for path in job.checkpoints:
             cost += _PER_CHECKPOINT + os.path.getsize(path) / MIB * _PER_CHECKPOINT_MIB
     return cost
 

@@ -36,7 +36,7 @@ def recompute_captures(run: Run) -> Captured:
                     heads, target = torch.from_numpy(step.heads), torch.from_numpy(step.target)
                     errors = head_errors(heads, target, root=0)
             except InputError as error:
-                result.problems.append(Problem("capture-unreadable", path, error.cause))
+                result.problems.append(Problem.of("capture-unreadable", error))
                 continue
             by_step[step.stage, step.step][step.rank] = (
                 path,

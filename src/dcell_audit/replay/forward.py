@@ -69,7 +69,7 @@ class Network:
             outputs.update(zip(terms, changes.split(states.counts.tolist()), strict=True))
             for term in spent:
                 del outputs[term]
-            firsts = states.counts.cumsum() - states.counts
+            firsts = states.firsts
             sums.wild[terms] = heads[firsts]
             sums.probes[terms] = heads[firsts[:, None] + np.arange(1, FIXED)]
             departure = heads - heads[firsts].repeat(states.counts)
@@ -84,7 +84,7 @@ class Network:
         table, constant, norms = inputs
         units, slots = table.shape[1], np.arange(len(states.counts))
         owners = self._tensor(slots.repeat(states.counts))
-        firsts = states.counts.cumsum() - states.counts
+        firsts = states.firsts
         sources, starts = self._tensor(states.sources), self._tensor(states.starts)
 
         # The fixed states go first, since every other state builds on the wild type.

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +55,7 @@ def replay_batches(
             columns[name].append(values)
     with reading(paths[0]), torch.inference_mode():
         passes = list(_passes({name: np.concatenate(parts) for name, parts in columns.items()}))
-        passes = [one for one in passes if not _is_cut_off(one, passes)]
+        passes = list(_without_cut_off(passes))
         training = [one for one in passes if one.mode == "train"]
         if not training or training[0].epoch != 0:
             raise ValueError("lacks training epoch 0, on which all later weights depend")
@@ -77,7 +77,7 @@ def _passes(columns: dict[str, Array]) -> Iterator[_Pass]:
     new_pass = (mode[1:] != mode[:-1]) | (epoch[1:] != epoch[:-1])
     # PEAL tests the best epoch once more at the end, under that epoch's number.
     new_pass |= (np.diff(batch) > 1) & (mode[1:] == "test")
-    starts = np.flatnonzero([len(order) > 0, *(new_pass | (np.diff(batch) != 0))])
+    starts = np.flatnonzero(np.append(len(order) > 0, new_pass | (np.diff(batch) != 0)))
     sizes = np.diff(starts, append=len(order)).tolist()
     tensors = [torch.from_numpy(columns[n][order]).split(sizes) for n in ("logits", "y", "group")]
     batches = list(zip(*tensors, strict=True))
@@ -86,16 +86,20 @@ def _passes(columns: dict[str, Array]) -> Iterator[_Pass]:
         yield _Pass(str(mode[starts[first]]), int(epoch[starts[first]]), batches[first:end])
 
 
-def _is_cut_off(one: _Pass, passes: list[_Pass]) -> bool:
-    *earlier, last = (other for other in passes if other.mode == one.mode)
-    return one is last and len(one.batches) < min((len(e.batches) for e in earlier), default=0)
+def _without_cut_off(passes: list[_Pass]) -> Iterator[_Pass]:
+    """Leave out a mode's last pass if it is shorter than all before it. Modes come together."""
+    for _, own in groupby(passes, lambda one: one.mode):
+        *earlier, last = own
+        yield from earlier
+        if len(last.batches) >= min((len(one.batches) for one in earlier), default=0):
+            yield last
 
 
 def _training_counts(
     training: list[_Pass], settings: GroupDroSettings, adj_by_epoch: dict[int, list[float]]
 ) -> list[float]:
     counts = [one.group_counts() for one in training]
-    they_matter = settings.btl or any(min(adj) > 0 for adj in adj_by_epoch.values())
+    they_matter = settings.btl or any(map(settings.would_leak, adj_by_epoch.values()))
     if they_matter and any(other != counts[0] for other in counts):
         raise ValueError(
             "its epochs differ in their group sizes, so the loss's group_counts are unknown; "
@@ -110,7 +114,7 @@ def _replay_training(
     settings: GroupDroSettings,
     adj_by_epoch: dict[int, list[float]],
 ) -> Iterator[ReplayedPass]:
-    can_leak = not settings.btl and any(min(adj) > 0 for adj in adj_by_epoch.values())
+    can_leak = any(map(settings.would_leak, adj_by_epoch.values()))
     computers = {
         regime: kind(
             counts,

@@ -48,6 +48,11 @@ class LayerStates:
     starts: Array  # where each state's sources begin, and where the last ends
     weights: Array  # [states, k]: the sample weights summed per state, zero for the fixed states
 
+    @property
+    def firsts(self) -> Array:
+        """Where each term's states begin, with its wild type."""
+        return np.asarray(self.counts.cumsum() - self.counts)
+
 
 @dataclass(frozen=True)
 class DenseChunk:

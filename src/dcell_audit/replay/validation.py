@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ class Replayer:
                     saved_at = moment(path) or path
                     found = None if saved_at in reproduced else self._replay(Checkpoint(path))
             except InputError as error:
-                self.problems.append(Problem("checkpoint-unusable", error.path, error.cause))
+                self.problems.append(Problem.of("checkpoint-unusable", error))
                 continue
             if found:
                 best[found.step] = min(best.get(found.step, found), found, key=self._miss)
@@ -107,9 +108,10 @@ class Replayer:
             for split in fitting or self.splits
             for precision in self._precisions()
         ]
+        refusal_of = cache(partial(self._refusal, checkpoint.hierarchy))
         refusals, tried = [], False
         for split, precision in sorted(pairs, key=lambda pair: pair != self._favourite):
-            if refusal := self._refusal(checkpoint.hierarchy, split):
+            if refusal := refusal_of(split):
                 refusals.append(refusal)
             else:
                 tried = True
@@ -121,7 +123,7 @@ class Replayer:
         try:
             samples = split.samples()
         except InputError as error:
-            return Problem("samples-unusable", error.path, error.cause)
+            return Problem.of("samples-unusable", error)
         unknown = np.flatnonzero(_gene_indices(hierarchy, samples) < 0).tolist()
         if len(unknown) <= _UNKNOWN_IN_DATASET * len(samples.names) * split.in_dataset:
             return None

@@ -84,7 +84,7 @@ def _recomputed(
     groups = {f"{title}:{curve.label}": index for index, curve in enumerate(curves)}
     found = []
     for row in run.comparisons:
-        for regime, value in row.recomputed.items() if row.step is not None else ():
+        for regime, value in row.recomputed.items():
             if value is None or row.step is None:
                 continue
             if row.metric == title:

@@ -30,18 +30,17 @@ _SCHEMA = pa.schema(
 def comparisons_table(audit: Audit) -> Any:
     rows = [
         (
-            *(
-                _utf8(run.id),
-                run.status,
-                row.metric,
-                row.epoch,
-                row.step,
-                regime,
-                row.logged,
-                value,
-            ),
+            _utf8(run.id),
+            run.status,
+            row.metric,
+            row.epoch,
+            row.step,
+            regime,
+            row.logged,
+            value,
             None if value is None or row.logged is None else value - row.logged,
-            *(row.tolerance, _utf8(row.source)),
+            row.tolerance,
+            _utf8(row.source),
         )
         for run in audit.runs
         for row in run.comparisons

@@ -98,5 +98,5 @@ def _scan(path: Path) -> list[Part]:
 
 
 def _unreadable(run_id: str, error: InputError) -> Part:
-    content = Content(problems=(Problem("unreadable-file", error.path, error.cause),))
+    content = Content(problems=(Problem.of("unreadable-file", error),))
     return Part("history", error.path, content, id=run_id, trained=None)

@@ -29,6 +29,10 @@ class GroupDroSettings:
         values = given if isinstance(given, list) else [given]
         return values * len(GROUPS) if len(values) == 1 else values
 
+    def would_leak(self, adj: list[float]) -> bool:
+        """Whether PEAL 0.1.0 adds this adjustment to the losses that it logs."""
+        return not self.btl and min(adj) > 0
+
 
 def read_group_dro_settings(config: Mapping[str, Any]) -> GroupDroSettings | None:
     adaptor = config.get("adaptor_type")

@@ -57,8 +57,8 @@ def _merge_ranks(jobs: list[Job]) -> list[Job]:
     precedence = [True, None, False]
     for index, job in sorted(enumerate(jobs), key=lambda j: precedence.index(trained(j[1].parts))):
         keys = _job_keys(job)
-        candidates = [leader for key in keys for leader in leaders[key]]
-        if trained(job.parts) or not candidates:
+        candidates = [] if trained(job.parts) else [other for k in keys for other in leaders[k]]
+        if not candidates:
             merged[index] = job
             for key in keys:
                 leaders[key].append(index)

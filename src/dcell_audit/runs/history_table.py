@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,8 +67,9 @@ def chart_parts(path: Path, table: Table) -> list[Part]:
     for name, metrics in found.items():
         columns = {m: _bucketed(forms) for m, forms in metrics.items() if "" in forms}
         history = from_rows({**columns, **axis})
-        parts.append(Part("chart", path, content(path, table, history), name=name))
-    return [part if part.load().history.size else replace(part, trained=False) for part in parts]
+        own = content(path, table, history)
+        parts.append(Part("chart", path, own, name=name, trained=bool(history.size)))
+    return parts
 
 
 def _series(table: Table, column: str, metric: str) -> Series:

@@ -8,7 +8,7 @@ from dcell_audit.runs.capture_files import CAPTURE_FOLDER
 from dcell_audit.runs.grouping import trained
 from dcell_audit.runs.history import chain, overlay
 from dcell_audit.runs.model import KINDS, Content, Job, Part, Problem, Run
-from dcell_audit.runs.settings import first_known
+from dcell_audit.runs.settings import Settings, first_known
 
 Loaded = tuple[Part, Content]
 
@@ -37,7 +37,7 @@ def _load(part: Part) -> Content:
         with reading(part.path):
             return part.load()
     except InputError as error:
-        return Content(problems=(Problem("unreadable-file", error.path, error.cause),))
+        return Content(problems=(Problem.of("unreadable-file", error),))
 
 
 def _without_copies(loaded: list[Loaded]) -> list[Loaded]:
@@ -62,17 +62,19 @@ def _merge(job: Job, loaded: list[Loaded]) -> Run:
             views += [content.history for _, content in own]
         ordered += sorted(own, key=lambda item: not item[1].history.size)
     contents = [content for _, content in ordered]
-    problems = [*job.problems, *(p for c in contents for p in c.problems), *_conflicts(ordered)]
+    settings = first_known(content.settings for content in contents)
+    problems = [*job.problems, *(p for c in contents for p in c.problems)]
+    problems += _conflicts(ordered, settings)
     history = overlay(views)
     if any(view.started for view in views if view.size):
         problems = [problem for problem in problems if problem.rule != "unclear-date"]
     content = Content(
         history,
-        first_known(content.settings for content in contents),
+        settings,
         next((c.group_dro for c in contents if c.group_dro is not None), None),
         frozenset().union(*(content.summary_metrics for content in contents)),
         tuple(dict.fromkeys(f for part, c in ordered for f in (part.path, *c.files))),
-        tuple(dict.fromkeys(problems)),
+        tuple(problems),
     )
     parts = tuple(part for part, _ in ordered)
     folders = tuple(dict.fromkeys(part.folder for part in parts if part.folder))
@@ -80,7 +82,6 @@ def _merge(job: Job, loaded: list[Loaded]) -> Run:
     return Run(
         content,
         trained=trained(parts),
-        has_own_log=any(part.folder for part in parts),
         other_ranks=len(job.ranks),
         folders=folders,
         captures=tuple(folder for folder in captures if folder.is_dir()),
@@ -94,9 +95,8 @@ def _capture_folder(part: Part) -> Path:
     return part.path.parent / CAPTURE_FOLDER / Path(part.id or part.name or "").name
 
 
-def _conflicts(loaded: list[Loaded]) -> list[Problem]:
+def _conflicts(loaded: list[Loaded], believed: Settings) -> list[Problem]:
     """Where an export disagrees about the objective with the source that is believed."""
-    believed = first_known(content.settings for _, content in loaded)
     problems = []
     for part, content in loaded:
         names = ("alpha", "use_auxiliary_losses", "aux_reduction")

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self, get_args
 
+from dcell_audit.errors import InputError
 from dcell_audit.runs.group_dro_settings import GroupDroSettings
 from dcell_audit.runs.history import History
 from dcell_audit.runs.settings import Settings
@@ -13,7 +14,7 @@ _ANY_MSE = ["transformed_mse", "mse"]
 
 # By falling authority: a run's own logs, then exports.
 Kind = Literal["wandb", "lightning", "tensorboard", "history", "chart", "row"]
-KINDS: tuple[Kind, ...] = ("wandb", "lightning", "tensorboard", "history", "chart", "row")
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Problem:
     rule: str
     path: Path
     cause: str
+
+    @classmethod
+    def of(cls, rule: str, error: InputError) -> Self:
+        return cls(rule, error.path, error.cause)
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,6 @@ class Run:
 
     content: Content
     trained: bool | None
-    has_own_log: bool  # and not only exports
     other_ranks: int
     folders: tuple[Path, ...]
     captures: tuple[Path, ...]
@@ -95,6 +99,16 @@ class Run:
     @property
     def metrics(self) -> frozenset[str]:
         return self.content.summary_metrics.union(self.history.series)
+
+    @property
+    def measures(self) -> set[str]:
+        """The metrics' names without their stages."""
+        return {metric.partition("/")[2] for metric in self.metrics}
+
+    @property
+    def has_own_log(self) -> bool:
+        """As opposed to exports alone."""
+        return bool(self.folders)
 
     def primary_metric(self, stage: str) -> str | None:
         """The logged metric that gives a stage's primary loss. Outside training, its MSE does."""

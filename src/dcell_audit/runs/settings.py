@@ -130,8 +130,8 @@ def _text(value: object) -> str | None:
     return None if text is None or text.lower() == "nan" or text.startswith("${") else text
 
 
-def _number(text: str) -> float:
-    (number,) = parse_numbers([text], whole=False, comma_is_decimal=True)
+def _number(text: str, *, whole: bool = False) -> float:
+    (number,) = parse_numbers([text], whole=whole, comma_is_decimal=True)
     if not math.isfinite(number):
         raise ValueError(f"{text!r} is not finite")
     return number
@@ -141,7 +141,7 @@ def _count(text: str) -> int | None:
     """None for "auto", -1 and the like."""
     if not text[0].isdigit():
         return None
-    return int(_number(str(parse_numbers([text], whole=True, comma_is_decimal=True)[0])))
+    return int(_number(text, whole=True))
 
 
 def _devices(text: str) -> int | None:

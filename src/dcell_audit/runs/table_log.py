@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from dcell_audit.arrays import Array
 from dcell_audit.runs import history_table, runs_table
-from dcell_audit.runs.history import from_rows
+from dcell_audit.runs.history import Series, from_rows
 from dcell_audit.runs.history_table import chart_metric
 from dcell_audit.runs.logger_folder import folder_part, is_logger_folder, with_folder_config
 from dcell_audit.runs.metrics import COUNTS, TERMS, canonical, is_result
@@ -110,9 +111,10 @@ def _split_history(
     owners = table.texts(owner)
     numbers = {name: number for number, name in enumerate(dict.fromkeys(owners))}
     numbered = np.array([numbers[name] for name in owners], np.int64)
+    by_run = {m: _split(series, numbered, len(numbers)) for m, series in columns.items()}
     parts = []
     for name, number in numbers.items():
-        own = {m: series.take(numbered[series.step] == number) for m, series in columns.items()}
+        own = {metric: pieces[number] for metric, pieces in by_run.items()}
         content = history_table.content(path, table, from_rows(own))
         if name is not None:
             part = Part("history", path, content, trained=bool(content.history.size))
@@ -120,8 +122,15 @@ def _split_history(
         elif content.history.size:
             raise ValueError(f"some rows with losses have no {owner!r}")
     if describes:
-        firsts = [owners.index(name) for name in numbers if name is not None]
+        starts = np.unique(numbered, return_index=True)[1].tolist()
+        firsts = [row for row in starts if owners[row] is not None]
         cells = {name: table.cells(name) for name in table.columns if not canonical(name)}
         rows = {name: [column[first] for first in firsts] for name, column in cells.items()}
         parts += runs_table.row_parts(path, Table(rows, len(firsts)))
     return parts
+
+
+def _split(series: Series, run_of_row: Array, runs: int) -> list[Series]:
+    run = run_of_row[series.step]
+    ends = np.bincount(run, minlength=runs).cumsum()
+    return [series.take(own) for own in np.split(run.argsort(kind="stable"), ends[:-1])]

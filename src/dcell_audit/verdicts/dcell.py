@@ -39,18 +39,14 @@ def judge(run: Run, options: Options) -> Judgement:
     return result
 
 
-def _logs_our_parts(run: Run) -> bool:
-    return any(metric.endswith("/auxiliary_loss") for metric in run.metrics)
-
-
 def _not_ours(run: Run, identity: Identity) -> Judgement | None:
     """A run of another model, or one that never trained."""
     is_dcell, has_values = run.settings.is_dcell, bool(run.history.size)
-    names = {metric.partition("/")[2] for metric in run.metrics}
+    names = run.measures
     reason = None
     if is_dcell is False and "weighted_auxiliary_loss" not in names:
         reason = "Its config or project names another model or loss."
-    elif not is_dcell and not _logs_our_parts(run):
+    elif not is_dcell and "auxiliary_loss" not in names:
         if identity.below_primary:
             reason = "Its loss is below its MSE, which DCell's cannot be."
         elif not names & {"mse", "pearson"} and (has_values or not run.content.problems):

@@ -42,7 +42,7 @@ def judge(run: Run, options: Options) -> Judgement:
         result.findings = [finding("never-trained", "It logged no training epoch.")]
         return result
     adjustments = _adjustments(history, settings, epochs)
-    leaky = [e for e in epochs if not settings.btl and min(adjustments.get(e, [1])) > 0]
+    leaky = [e for e in epochs if settings.would_leak(adjustments.get(e, [1]))]
     identities, checked = check_identities(history, settings.weight_decay)
     verdict, result.regimes = _from_logs(history, adjustments, leaky, checked)
     result.alpha = settings.alpha

@@ -27,6 +27,7 @@ _SAME_ALPHA = 2e-3  # a config's alpha may have been rounded in a table
 class Equation(NamedTuple):
     """left = factor * right on each step, within the two errors. The factor is alpha or fixed."""
 
+    stage: str
     text: str
     step: Array
     left: Array
@@ -40,9 +41,15 @@ class Equation(NamedTuple):
     def finite(self) -> Array:
         return np.isfinite(self.left) & np.isfinite(self.right)
 
-    def misses(self, factor: float) -> Array:
-        error = self.left_error + abs(factor) * self.right_error
-        return self.contradictory | (self.finite & (abs(self.left - factor * self.right) > error))
+    def miss_and_error(self, alpha: float | None) -> tuple[Array, Array]:
+        factor = (alpha or 0) if self.factor is None else self.factor
+        return abs(self.left - factor * self.right), self.left_error + abs(
+            factor
+        ) * self.right_error
+
+    def failures(self, alpha: float | None) -> Array:
+        miss, error = self.miss_and_error(alpha)
+        return self.contradictory | (self.finite & (miss > error))
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,8 @@ class Identity:
 def check_identity(run: Run) -> Identity:
     resolution = _resolution(run)
     equations = [e for stage in STAGES for e in _equations(run, stage, resolution)]
-    excesses = [e for stage in STAGES if (e := _excess(run, stage, resolution))]
+    measured = [pair for stage in STAGES if (pair := _excess(run, stage, resolution))]
+    excesses = [excess for excess, _ in measured]
     declared = run.settings.alpha
     logged = _recover_alpha([e for e in equations if e.factor is None], declared)
     alpha = declared if logged is None else logged
@@ -67,12 +75,12 @@ def check_identity(run: Run) -> Identity:
     above = sum(int((e.left > e.left_error).sum()) for e in excesses)
     below = sum(int((e.left < -e.left_error).sum()) for e in excesses)
     # A rounded table can hide a small auxiliary term, so only precise rows show its absence.
-    level = sum(int(((abs(e.left) <= e.left_error) & e.right.astype(bool)).sum()) for e in excesses)
+    level = sum(int(((abs(e.left) <= e.left_error) & precise).sum()) for e, precise in measured)
     has_auxiliary = None if above == level == 0 else above > level
     if logged is not None:
         has_auxiliary = logged != 0
 
-    broken = [(e, e.misses((alpha or 0) if e.factor is None else e.factor)) for e in equations]
+    broken = [(e, e.failures(alpha)) for e in equations]
     for excess in excesses:
         outside = abs(excess.left) if has_auxiliary is False else -excess.left
         broken.append((excess, np.isfinite(outside) & (outside > excess.left_error)))
@@ -83,7 +91,7 @@ def check_identity(run: Run) -> Identity:
 
     checked: dict[str, int] = {}
     for equation in equations + excesses:
-        stage = equation.text.partition("/")[0]
+        stage = equation.stage
         checked[stage] = max(checked.get(stage, 0), int(equation.finite.sum()))
     return Identity(
         findings,
@@ -129,6 +137,7 @@ def _equations(run: Run, stage: str, resolution: float) -> list[Equation]:
             scaled = term if factor else f"alpha * {term}"
             equations.append(
                 Equation(
+                    stage,
                     f"{total} = {' + '.join([*names[1:-1], scaled])}",
                     right.step,
                     left[0].value - sum(series.value for series in left[1:]),
@@ -142,16 +151,17 @@ def _equations(run: Run, stage: str, resolution: float) -> list[Equation]:
     return equations
 
 
-def _excess(run: Run, stage: str, resolution: float) -> Equation | None:
-    """The loss less its primary part. `right` marks the rows precise enough to call that zero."""
+def _excess(run: Run, stage: str, resolution: float) -> tuple[Equation, Array] | None:
+    """The loss less its primary part, and the rows precise enough to call that zero."""
     primary = run.primary_metric(stage)
     if primary is None or f"{stage}/loss" not in run.history:
         return None
     loss, base = run.history.aligned(f"{stage}/loss", primary)
     precise = loss.slack + base.slack <= 2e-3 * abs(loss.value)
-    error, nowhere = _error(stage, resolution, loss, base), np.zeros(len(precise), bool)
+    error, zero = _error(stage, resolution, loss, base), np.zeros(len(precise))
     text = f"{stage}/loss = {primary} + a term that is zero when off and never negative"
-    return Equation(text, loss.step, loss.value - base.value, error, precise, nowhere, 0, nowhere)
+    excess = loss.value - base.value
+    return Equation(stage, text, loss.step, excess, error, zero, zero, 0, zero > 0), precise
 
 
 def _recover_alpha(equations: list[Equation], declared: float | None) -> float | None:
@@ -159,7 +169,8 @@ def _recover_alpha(equations: list[Equation], declared: float | None) -> float |
     lows, highs = [np.empty(0)], [np.empty(0)]
     for equation in equations:
         rows = equation.finite & (equation.right > equation.right_error)
-        left, left_error, right, right_error = (values[rows] for values in equation[2:6])
+        left, left_error = equation.left[rows], equation.left_error[rows]
+        right, right_error = equation.right[rows], equation.right_error[rows]
         lows.append((left - left_error) / (right + right_error))
         highs.append((left + left_error) / (right - right_error))
     low, high = np.sort(np.concatenate(lows)), np.sort(np.concatenate(highs))
@@ -182,10 +193,9 @@ def _broken(misses: list[tuple[Equation, Array]], alpha: float | None) -> list[F
     if not misses:
         return []
     equation, rows = misses[0]
-    factor = (alpha or 0) if equation.factor is None else equation.factor
-    miss = abs(equation.left - factor * equation.right)
+    miss, errors = equation.miss_and_error(alpha)
     worst = int(np.where(rows, np.nan_to_num(miss, nan=np.inf), -1).argmax())
-    error = float(equation.left_error[worst] + abs(factor) * equation.right_error[worst])
+    error = float(errors[worst])
     step, count = int(equation.step[worst]), int(rows.sum())
     size = (
         "one side is NaN or infinite and the other is not"

@@ -130,7 +130,7 @@ def _before_fix(run: Run) -> bool:
 
 
 def _is_this_trainer(run: Run) -> bool:
-    names = {metric.partition("/")[2] for metric in run.metrics}
+    names = run.measures
     if run.settings.is_dcell:
         return bool(run.terms or names & {"mse", "pearson", "auxiliary_loss"})
     return "auxiliary_loss" in names and bool(names & {"mse", "pearson", "weighted_auxiliary_loss"})
