@@ -10,7 +10,7 @@ import pandas as pd
 from measure import ROOT, Cost, call, command, heading, row, script
 
 import dcell_audit
-from dcell_audit.replay.checkpoint import Checkpoint
+from dcell_audit.dcell.replay.checkpoint import Checkpoint
 
 _API = "import dcell_audit; dcell_audit.audit(sys.argv[1], data=sys.argv[2])"
 _TRAIN = "--regime legacy --yeast-sized --problem-seed 7 --train 6000 --val 33231 --batch-size 600"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from dcell_audit import audit
-from dcell_audit.verdicts import audit_job
+from dcell_audit.engine import audit_job
 
 from helpers import logs
 from helpers.fixtures import COMMAND, FIXTURES, VAL, command, rules

@@ -4,8 +4,8 @@ import tomllib
 
 import pytest
 
+from dcell_audit.core.rules import RULES
 from dcell_audit.gate.policy import load_policy
-from dcell_audit.verdicts.rules import RULES
 
 from helpers.fixtures import FIXTURES, ROOT, command
 

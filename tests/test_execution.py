@@ -9,11 +9,12 @@ from functools import partial
 import pytest
 from distributed import Client
 
-from dcell_audit import UsageError, audit, execution
+from dcell_audit import UsageError, audit
+from dcell_audit.engine import execution
+from dcell_audit.engine.judgement import Options
 from dcell_audit.reports import render
 from dcell_audit.runs.discovery import discover
 from dcell_audit.runs.grouping import group_parts
-from dcell_audit.verdicts.judgement import Options
 
 from helpers import logs
 from helpers.fixtures import FIXTURES, VAL

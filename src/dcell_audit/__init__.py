@@ -8,25 +8,25 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from dcell_audit.api import audit
     from dcell_audit.capture import Recorder
-    from dcell_audit.errors import UsageError
+    from dcell_audit.core.errors import UsageError
+    from dcell_audit.core.results import Audit, Comparison, Finding, RunResult, Status
     from dcell_audit.gate.policy import Acceptance, Policy
     from dcell_audit.losses import DCellLoss, GroupDroLossComputer, head_errors
     from dcell_audit.reports.json_report import load_report
-    from dcell_audit.results import Audit, Comparison, Finding, RunResult, Status
 
 # Imported on first use, so that an audit of logs never pays for torch.
 _HOMES = {
     "Acceptance": "gate.policy",
-    "Audit": "results",
-    "Comparison": "results",
+    "Audit": "core.results",
+    "Comparison": "core.results",
     "DCellLoss": "losses",
-    "Finding": "results",
+    "Finding": "core.results",
     "GroupDroLossComputer": "losses",
     "Policy": "gate.policy",
     "Recorder": "capture",
-    "RunResult": "results",
-    "Status": "results",
-    "UsageError": "errors",
+    "RunResult": "core.results",
+    "Status": "core.results",
+    "UsageError": "core.errors",
     "audit": "api",
     "head_errors": "losses",
     "load_report": "reports.json_report",

@@ -7,16 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from dcell_audit import __version__
-from dcell_audit.errors import UsageError
-from dcell_audit.execution import run_jobs
+from dcell_audit.core.errors import UsageError
+from dcell_audit.core.results import Audit, RunResult
+from dcell_audit.dcell.replay.splits import find_splits
+from dcell_audit.engine.execution import run_jobs
+from dcell_audit.engine.judgement import Options
 from dcell_audit.gate.decision import apply_policy
 from dcell_audit.gate.policy import Policy, load_policy
-from dcell_audit.replay.splits import find_splits
-from dcell_audit.results import Audit, RunResult
 from dcell_audit.runs.checkpoints import checkpoints_under, with_checkpoints
 from dcell_audit.runs.discovery import discover
 from dcell_audit.runs.grouping import group_parts
-from dcell_audit.verdicts.judgement import Options
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

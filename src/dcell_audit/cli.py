@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from dcell_audit import __version__
-from dcell_audit.errors import UsageError
+from dcell_audit.core.errors import UsageError
 from dcell_audit.reports.safe_text import printable
 
 _WRONG_CALL, _INTERRUPTED = 2, 130

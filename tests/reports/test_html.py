@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
 from dcell_audit import audit
-from dcell_audit.curves import thin
+from dcell_audit.core.curves import thin
 
 from helpers import logs
 from helpers.fixtures import FIXTURES, VAL, run_id

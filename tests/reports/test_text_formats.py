@@ -6,8 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from dcell_audit import Status, UsageError, audit, load_report
+from dcell_audit.core.results import InputFile
 from dcell_audit.reports import github, render
-from dcell_audit.results import InputFile
 
 from helpers.fixtures import FIXTURES, VAL
 from helpers.results import HOSTILE, result, run

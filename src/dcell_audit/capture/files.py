@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dcell_audit.arrays import Array
-from dcell_audit.atomic import replacing
-from dcell_audit.tables.structured import open_parquet
+from dcell_audit.core.arrays import Array
+from dcell_audit.files.atomic import replacing
+from dcell_audit.files.tables.structured import open_parquet
 
 VERSION = 1
 _METADATA_KEY = b"dcell_audit"

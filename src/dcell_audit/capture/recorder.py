@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dcell_audit.arrays import Array
 from dcell_audit.capture import files
-from dcell_audit.limits import MIB
+from dcell_audit.core.arrays import Array
+from dcell_audit.files.capture_paths import BATCHES, CAPTURE_FOLDER, batch_files
+from dcell_audit.files.limits import MIB
 from dcell_audit.losses.dcell import ROOT_ALIAS
-from dcell_audit.runs.capture_files import BATCHES, CAPTURE_FOLDER, batch_files
 
 DEFAULT_BYTES = 256 * MIB
 

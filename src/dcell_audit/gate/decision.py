@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dcell_audit.core.results import Audit, Finding, RunResult, Status, worst_gate
+from dcell_audit.core.rules import finding
 from dcell_audit.gate.policy import Acceptance, Policy
-from dcell_audit.results import Audit, Finding, RunResult, Status, worst_gate
-from dcell_audit.verdicts.rules import finding
 
 
 def apply_policy(audit: Audit, policy: Policy) -> Audit:

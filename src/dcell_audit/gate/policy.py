@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from dcell_audit.atomic import replacing
-from dcell_audit.errors import UsageError, reading
-from dcell_audit.verdicts.rules import RULES
+from dcell_audit.core.errors import UsageError, reading
+from dcell_audit.core.rules import RULES
+from dcell_audit.files.atomic import replacing
 
 _PYPROJECT, _SECTION = "pyproject.toml", "dcell-audit"
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dcell_audit.arrays import Array
-from dcell_audit.groups import GROUPS
+from dcell_audit.core.arrays import Array
+from dcell_audit.group_dro.groups import GROUPS
 
 _LARGEST_EXPONENT = 80  # past this, all are lowered alike, so that none overflows
 _STATE = ("adj", "adv_probs", "exp_avg_loss", "exp_avg_initialized")

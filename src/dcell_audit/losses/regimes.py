@@ -1,4 +1,4 @@
-"""The three DCell objectives, in O(T * B) time and memory."""
+"""The five DCell objectives, in O(T * B) time and memory."""
 
 from typing import NamedTuple
 
@@ -31,9 +31,12 @@ class HeadErrors(NamedTuple):
         return self.mse[self.root]
 
     def auxiliary(self, regime: str) -> Tensor:
+        """The auxiliary loss under sum, mean, sum-broadcast, mean-broadcast or legacy."""
         if regime == "legacy":
             return self.grid.mean()
-        return combine(self._without_root(self.mse), regime)
+        reduction = regime.removesuffix("-broadcast")
+        errors = self.mse if reduction == regime else self.grid
+        return combine(self._without_root(errors), reduction)
 
     def loss(self, regime: str, alpha: float = 0.3) -> Tensor:
         return self.primary + alpha * self.auxiliary(regime)
@@ -41,7 +44,7 @@ class HeadErrors(NamedTuple):
     def gap(self) -> Gap:
         """Split `auxiliary("legacy") - auxiliary("sum")`. The parts are steps of one path."""
         summed, mean, legacy = map(self.auxiliary, ("sum", "mean", "legacy"))
-        broadcast = combine(self._without_root(self.grid), "mean")
+        broadcast = self.auxiliary("mean-broadcast")
         return Gap(mean - summed, broadcast - mean, legacy - broadcast)
 
     def _without_root(self, values: Tensor) -> Tensor:
@@ -72,7 +75,9 @@ def squared_errors(heads: Tensor, target: Tensor) -> Tensor:
 def combine(errors: Tensor, reduction: str) -> Tensor:
     """The auxiliary loss of the non-root heads' errors; zero where there are none."""
     if reduction not in ("sum", "mean"):
-        raise ValueError(f"unknown regime {reduction!r}: use 'sum', 'mean' or 'legacy'")
+        raise ValueError(
+            f"unknown regime {reduction!r}: use sum, mean, sum-broadcast, mean-broadcast or legacy"
+        )
     return errors.mean() if reduction == "mean" and len(errors) else errors.sum()
 
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dcell_audit.results import Audit
+    from dcell_audit.core.results import Audit
 
 _MODULES = {
     "text": "terminal",

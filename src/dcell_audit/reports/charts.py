@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dcell_audit.arrays import Array
-from dcell_audit.curves import points
-from dcell_audit.results import Curve, RunResult
+from dcell_audit.core.arrays import Array
+from dcell_audit.core.curves import points
+from dcell_audit.core.results import Curve, RunResult
 
 LEFT, RIGHT, TOP, BOTTOM = 56, 510, 10, 190
 _LOG_ABOVE = 20  # the ratio of highest to lowest value

@@ -4,11 +4,11 @@ import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from dcell_audit import interrupts
-from dcell_audit.atomic import replacing
-from dcell_audit.errors import UsageError
+from dcell_audit.core import interrupts
+from dcell_audit.core.errors import UsageError
+from dcell_audit.core.results import Audit
+from dcell_audit.files.atomic import replacing
 from dcell_audit.reports import render
-from dcell_audit.results import Audit
 
 # Each file's name, and what marks it as ours: in its first bytes, or for some in its last.
 _MARKS = {

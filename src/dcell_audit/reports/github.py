@@ -4,10 +4,10 @@ import os
 import sys
 from pathlib import Path
 
-from dcell_audit.limits import MIB
+from dcell_audit.core.results import Audit
+from dcell_audit.files.limits import MIB
 from dcell_audit.reports import markdown, wording
 from dcell_audit.reports.safe_text import printable, shortened
-from dcell_audit.results import Audit
 
 _PER_LEVEL = 10  # GitHub shows no more from one step
 _SUMMARY_BYTES = MIB  # it drops a larger summary whole

@@ -3,10 +3,10 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from dcell_audit.curves import BUCKETS
+from dcell_audit.core.curves import BUCKETS
+from dcell_audit.core.results import Audit, Status
 from dcell_audit.reports import charts, wording
 from dcell_audit.reports.safe_text import printable
-from dcell_audit.results import Audit, Status
 
 _PAGE_BUCKETS = 150_000  # shared among all curves, which keeps a large archive's page light
 _FEWEST_BUCKETS = 20

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from dcell_audit.errors import reading
-from dcell_audit.results import SCHEMA_VERSION, Audit
+from dcell_audit.core.errors import reading
+from dcell_audit.core.results import SCHEMA_VERSION, Audit
 
 GENERATOR = "dcell-audit"
 

@@ -2,9 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from dcell_audit.core.results import Audit, RunResult, Status
 from dcell_audit.reports import wording
 from dcell_audit.reports.safe_text import printable
-from dcell_audit.results import Audit, RunResult, Status
 
 _OUTCOMES = {"fail": "failure", "undecided": "error"}
 

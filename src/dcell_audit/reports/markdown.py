@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from dcell_audit.core.results import Audit, RunResult, Status
 from dcell_audit.reports import wording
 from dcell_audit.reports.safe_text import markdown_code, markdown_text, printable, shortened
-from dcell_audit.results import Audit, RunResult, Status
 
 MARKER = "<!-- dcell-audit report -->"
 ISSUE_LIMIT = 65_536

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dcell_audit.results import SCHEMA_VERSION, Audit
+from dcell_audit.core.results import SCHEMA_VERSION, Audit
 
 MARKER = b"dcell-audit comparisons"
 

@@ -4,9 +4,9 @@ import shutil
 import sys
 import textwrap
 
+from dcell_audit.core.results import Audit, RunResult, Status
 from dcell_audit.reports import wording
 from dcell_audit.reports.safe_text import printable
-from dcell_audit.results import Audit, RunResult, Status
 
 _WIDTH = 100
 _STYLES = {"fail": "bold red", "undecided": "yellow", "pass": "green"}

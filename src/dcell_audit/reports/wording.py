@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from dcell_audit.core.results import Audit, Comparison, Finding, RunResult, Status
 from dcell_audit.reports.safe_text import shortened
-from dcell_audit.results import Audit, Comparison, Finding, RunResult, Status
 
 STILL_STANDS = {
     "dcell": "Logged MSE and Pearson are true for the model that was trained.",

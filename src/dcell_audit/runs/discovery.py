@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from dcell_audit.errors import InputError, reading
+from dcell_audit.core.errors import InputError, reading
+from dcell_audit.files.capture_paths import CAPTURE_FOLDER
 from dcell_audit.runs import table_log, tensorboard, wandb_config, wandb_log
-from dcell_audit.runs.capture_files import CAPTURE_FOLDER
 from dcell_audit.runs.model import Content, Part, Problem
 
 

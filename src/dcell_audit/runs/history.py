@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dcell_audit.arrays import Array
+from dcell_audit.core.arrays import Array
 from dcell_audit.runs.metrics import (
     EPOCH,
     RUNTIME,

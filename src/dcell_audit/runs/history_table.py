@@ -6,6 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from dcell_audit.files.tables.dates import read_dates
+from dcell_audit.files.tables.rounding import rounding_slack
+from dcell_audit.files.tables.table import Table
 from dcell_audit.runs.history import History, Series, from_rows
 from dcell_audit.runs.metrics import (
     COUNTS,
@@ -16,9 +19,6 @@ from dcell_audit.runs.metrics import (
     is_result,
 )
 from dcell_audit.runs.model import Content, Part, Problem
-from dcell_audit.tables.dates import read_dates
-from dcell_audit.tables.rounding import rounding_slack
-from dcell_audit.tables.table import Table
 
 _CHART_COLUMN = re.compile(r"(.+) - (.+?)(__min|__max)?", re.IGNORECASE)
 

@@ -3,8 +3,8 @@
 from itertools import groupby
 from pathlib import Path
 
-from dcell_audit.errors import InputError, reading
-from dcell_audit.runs.capture_files import CAPTURE_FOLDER
+from dcell_audit.core.errors import InputError, reading
+from dcell_audit.files.capture_paths import CAPTURE_FOLDER
 from dcell_audit.runs.grouping import trained
 from dcell_audit.runs.history import chain, overlay
 from dcell_audit.runs.model import KINDS, Content, Job, Part, Problem, Run

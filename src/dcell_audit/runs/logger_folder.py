@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from dcell_audit.errors import reading
-from dcell_audit.runs.group_dro_settings import read_group_dro_settings
+from dcell_audit.core.errors import reading
+from dcell_audit.group_dro.settings import read_group_dro_settings
 from dcell_audit.runs.model import Content, Kind, Part
 from dcell_audit.runs.settings import read_settings
 

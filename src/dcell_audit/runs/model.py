@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self, get_args
 
-from dcell_audit.errors import InputError
-from dcell_audit.runs.group_dro_settings import GroupDroSettings
+from dcell_audit.core.errors import InputError
+from dcell_audit.group_dro.settings import GroupDroSettings
 from dcell_audit.runs.history import History
 from dcell_audit.runs.settings import Settings
 

@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
+from dcell_audit.files.tables.cells import parse_numbers
+from dcell_audit.files.tables.dates import read_dates
+from dcell_audit.files.tables.table import Table
 from dcell_audit.runs.history import History
 from dcell_audit.runs.metrics import canonical, is_result
 from dcell_audit.runs.model import Content, Part, Problem
 from dcell_audit.runs.settings import is_setting, key_name, read_settings
-from dcell_audit.tables.cells import parse_numbers
-from dcell_audit.tables.dates import read_dates
-from dcell_audit.tables.table import Table
 
 _ROLES = {
     "id": ("run_id", "runid", "id", "run"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from dcell_audit.tables.cells import parse_flag, parse_numbers, tidy
+from dcell_audit.files.tables.cells import parse_flag, parse_numbers, tidy
 
 T = TypeVar("T")
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dcell_audit.arrays import Array
+from dcell_audit.core.arrays import Array
+from dcell_audit.files.tables.files import READERS, TableFile, find_table, read_table
+from dcell_audit.files.tables.table import Table
 from dcell_audit.runs import history_table, runs_table
 from dcell_audit.runs.history import Series, from_rows
 from dcell_audit.runs.history_table import chart_metric
@@ -16,8 +18,6 @@ from dcell_audit.runs.logger_folder import folder_part, is_logger_folder, with_f
 from dcell_audit.runs.metrics import COUNTS, TERMS, canonical, is_result
 from dcell_audit.runs.model import Content, Part
 from dcell_audit.runs.wandb_log import RUN_FOLDER
-from dcell_audit.tables.files import READERS, TableFile, find_table, read_table
-from dcell_audit.tables.table import Table
 
 _HISTORY_NAME = re.compile(r"history_(?:full_)?(.+)", re.IGNORECASE)
 _RUNS_NAME = re.compile(r"(.+_)?runs|wandb_export.*", re.IGNORECASE)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dcell_audit.runs.framing import BrokenLog, event_records
+from dcell_audit.files.framing import BrokenLog, event_records
 from dcell_audit.runs.history import History, Series
 from dcell_audit.runs.logger_folder import folder_part, with_folder_config
 from dcell_audit.runs.metrics import TERMS, TRAINER_STEP, canonical
@@ -28,7 +28,7 @@ Scalars = tuple[list[str], Sequence[int], Sequence[float]]  # tags, steps, value
 
 @cache
 def _messages() -> dict[str, Any]:
-    from dcell_audit.runs.protos import message_classes
+    from dcell_audit.files.protos import message_classes
 
     return message_classes(
         {

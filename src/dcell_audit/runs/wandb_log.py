@@ -10,8 +10,8 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from dcell_audit.nested import flatten
-from dcell_audit.runs.framing import BrokenLog, wandb_records
+from dcell_audit.files.framing import BrokenLog, wandb_records
+from dcell_audit.files.nested import flatten
 from dcell_audit.runs.history import Series, from_rows
 from dcell_audit.runs.metrics import WANDB_STEP, canonical
 from dcell_audit.runs.model import Content, Part, Problem
@@ -23,7 +23,7 @@ _VALUE_JSON_TAG = b"\x82\x01"  # field 16, length-delimited
 
 @cache
 def _messages() -> dict[str, Any]:
-    from dcell_audit.runs.protos import message_classes
+    from dcell_audit.files.protos import message_classes
 
     item = {"key": (1, "string"), "nested_key": (2, "string[]"), "value_json": (16, "bytes")}
     return message_classes(

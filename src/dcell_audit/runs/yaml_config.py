@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from dcell_audit import limits
-from dcell_audit.nested import flatten
+from dcell_audit.files import limits
+from dcell_audit.files.nested import flatten
 from dcell_audit.runs.settings import GRAPH_TERMS
 
 # Lightning dumps the whole hierarchy, megabytes of it, under one top-level key.

@@ -1,0 +1,1 @@
+"""Results, evidence and its weighing. Nothing here imports another package of ours."""

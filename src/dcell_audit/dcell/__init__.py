@@ -1,0 +1,1 @@
+"""The DCell fault: its settings, rules, evidence and figures."""

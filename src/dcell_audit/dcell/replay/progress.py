@@ -1,0 +1,22 @@
+"""How far a run had come when Lightning saved a checkpoint."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Progress:
+    epoch: int
+    step: int | None  # the logger step of the validation that saw these weights
+    validation_batches: int | None  # on each rank
+
+    @classmethod
+    def of(cls, content: dict[str, Any]) -> Self:
+        epoch, loop = int(content["epoch"]), content.get("loops", {}).get("fit_loop")
+        if not loop:
+            return cls(epoch, None, None)
+        stepped = int(loop["epoch_loop.state_dict"]["_batches_that_stepped"])
+        # Lightning counts a batch after its validation, so only an epoch's end is one ahead.
+        step = stepped - int(loop["epoch_progress"]["current"]["processed"] > epoch)
+        batches = int(loop["epoch_loop.val_loop.batch_progress"]["current"]["ready"])
+        return cls(epoch, step, batches or None)

@@ -1,0 +1,46 @@
+"""What `--data` offers: each table, and each split of each dataset folder."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from dcell_audit.core.errors import reading
+from dcell_audit.dcell.replay import dataset
+from dcell_audit.dcell.replay.samples import Samples, read_sample_table
+
+
+@dataclass(frozen=True)
+class Split:
+    path: Path  # a table, or a dataset's index file
+    size: int
+    changed: tuple[int, int]  # so that a long-lived worker does not serve an edited file stale
+
+    @property
+    def in_dataset(self) -> bool:
+        return _is_index(self.path)
+
+    def samples(self) -> Samples:
+        return _read(self.path, self.changed)
+
+
+def find_splits(path: Path) -> list[Split]:
+    with reading(path):
+        files = dataset.index_files(path) if path.is_dir() else [path]
+    return [_split(file) for file in files]
+
+
+def _split(path: Path) -> Split:
+    with reading(path):
+        changed = path.stat().st_mtime_ns, path.stat().st_size
+        rows = dataset.validation_indices(path) if _is_index(path) else _read(path, changed).target
+    return Split(path, len(rows), changed)
+
+
+def _is_index(path: Path) -> bool:
+    return path.suffix == ".json"
+
+
+@lru_cache(maxsize=8)
+def _read(path: Path, _changed: tuple[int, int]) -> Samples:
+    with reading(path):
+        return dataset.read_split(path) if _is_index(path) else read_sample_table(path)

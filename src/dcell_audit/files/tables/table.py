@@ -1,0 +1,63 @@
+"""A table in memory, whatever file it came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dcell_audit.core.arrays import Array
+from dcell_audit.files.tables.cells import CellError, parse_numbers, tidy
+
+Accepts = Callable[[list[str]], bool]  # says whether these column names are the header sought
+Wanted = Callable[[str], object]  # says whether a column is worth reading
+
+
+def column_name(cell: object) -> str:
+    return " ".join(str(cell).split())
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: dict[str, Any]  # by name as written: a pyarrow column, or a list of Python values
+    rows: int
+    comma_is_decimal: bool = False
+    cut: bool = False  # the file ends inside a row, which is left out
+
+    def texts(self, name: str) -> list[str | None]:
+        return [tidy(cell) for cell in self.cells(name)]
+
+    def cells(self, name: str) -> list[Any]:
+        column = self.columns[name]
+        return column if isinstance(column, list) else column.to_pylist()
+
+    def numbers(self, name: str, *, whole: bool = False) -> tuple[Array, Array]:
+        """The rows in which the column is not blank, and its values there."""
+        plain = _plain_numbers(self.columns[name])
+        if plain is not None and not (whole and (plain[1] != np.floor(plain[1])).any()):
+            return plain
+        filled = {row: text for row, text in enumerate(self.texts(name)) if text is not None}
+        rows = list(filled)
+        try:
+            values = parse_numbers(
+                list(filled.values()), whole=whole, comma_is_decimal=self.comma_is_decimal
+            )
+        except CellError as error:
+            raise ValueError(
+                f"column {name!r}, data row {rows[error.index] + 1}: {error}"
+            ) from None
+        return np.array(rows, np.int64), np.array(values, np.float64)
+
+
+def _plain_numbers(column: Any) -> tuple[Array, Array] | None:
+    """The quick way, for a column that needs no tidying."""
+    try:
+        if isinstance(column, list):
+            rows = [row for row, cell in enumerate(column) if cell is not None]
+            return np.array(rows, np.int64), np.array([float(column[row]) for row in rows])
+        # DLPack, since pyarrow's own conversions to NumPy import pandas.
+        present = np.from_dlpack(column.is_valid().cast("uint8").combine_chunks())
+        values = np.from_dlpack(column.drop_null().cast("float64").combine_chunks())
+        return present.nonzero()[0], values
+    except (ValueError, TypeError, NotImplementedError):
+        return None

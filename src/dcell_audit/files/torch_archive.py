@@ -1,0 +1,129 @@
+"""Read a `torch.save` file without torch and without running anything that it names."""
+
+import io
+import math
+import mmap
+import pickle
+import pickletools
+import struct
+import zipfile
+import zlib
+from collections import OrderedDict
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dcell_audit.core.arrays import Array
+from dcell_audit.files import limits
+
+_BFLOAT16 = "<u2"
+_STORAGES = {
+    "DoubleStorage": "<f8",
+    "FloatStorage": "<f4",
+    "HalfStorage": "<f2",
+    "BFloat16Storage": _BFLOAT16,
+    "LongStorage": "<i8",
+    "IntStorage": "<i4",
+}
+_NAME_AND_EXTRA_LENGTHS = struct.Struct("<26xHH")
+
+
+class Stored(NamedTuple):
+    """Where a tensor's values lie. Optimizer state, two thirds of a file, is never read."""
+
+    storage: tuple[Any, ...]
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Inert(dict[Any, Any]):
+    """Stands in for every class and function of the pickle. It keeps data and does nothing."""
+
+    state: Any = None
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(self, *_arguments: object, **_named: object) -> None:
+        pass
+
+    def __call__(self, *_arguments: object) -> "Inert":
+        return Inert()
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state
+
+    def extend(self, _items: object) -> None:
+        """Pickle fills list subclasses through this method."""
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # Functions are made anew for each file, since a pickle can set their attributes.
+        if (module, name) == ("collections", "OrderedDict"):
+            return OrderedDict
+        if module == "torch" and name in _STORAGES:
+            return _STORAGES[name]
+        if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
+            return lambda *arguments: Stored._make(arguments[:4])
+        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+            return lambda tensor, *_rest: tensor
+        return type("Inert", (Inert,), {})
+
+    def persistent_load(self, identifier: Any) -> Any:
+        return identifier
+
+
+def first_values(path: Path, count: int) -> list[object]:
+    """The first strings and numbers in the pickle, without the cost of opening the archive."""
+    with path.open("rb") as file, suppress(ValueError, struct.error):
+        lengths = _NAME_AND_EXTRA_LENGTHS.unpack(file.read(_NAME_AND_EXTRA_LENGTHS.size))
+        file.seek(sum(lengths), io.SEEK_CUR)
+        operations = pickletools.genops(file.read(1024))
+        values = (value for code, value, _ in operations if code.stack_after and value is not None)
+        return list(islice(values, count))
+    return []
+
+
+class Archive:
+    """The pickled `content` of a checkpoint, with its tensors read on demand."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._zip = zipfile.ZipFile(path)
+        except zipfile.BadZipFile:
+            raise ValueError("not a whole torch checkpoint: cut off, or another format") from None
+        with self._zip, path.open("rb") as file:
+            self._bytes = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        self._folder = self._zip.filelist[0].filename.partition("/")[0]
+        pickled = self._member("data.pkl")
+        limits.check(len(pickled), limits.PICKLE_BYTES, "bytes of pickle")
+        self.content = _Unpickler(io.BytesIO(pickled)).load()
+        self._values_read = 0
+
+    def array(self, tensor: Stored) -> Array:
+        _, dtype, key, *_ = tensor.storage
+        if dtype not in _STORAGES.values():  # the pickle chooses it, and "O" would be pointers
+            raise ValueError("a tensor that the replay needs has an unknown number format")
+        self._values_read += abs(math.prod(tensor.shape))
+        limits.check(self._values_read, limits.PARAMETERS, "parameters")
+        data, size = self._member(f"data/{key}"), np.dtype(dtype).itemsize
+        strides = [stride * size for stride in tensor.strides]
+        values: Array = np.ndarray(tensor.shape, dtype, data, tensor.offset * size, strides)
+        if dtype == _BFLOAT16:
+            return (values.astype(np.uint32) << 16).view(np.float32)
+        return values
+
+    def _member(self, name: str) -> memoryview:
+        # torch stores members as they are, so slicing beats ZipFile.read several times over.
+        entry = self._zip.getinfo(f"{self._folder}/{name}")
+        if entry.compress_type != zipfile.ZIP_STORED:
+            raise ValueError("a compressed archive, which torch.save never writes")
+        lengths = _NAME_AND_EXTRA_LENGTHS.unpack_from(self._bytes, entry.header_offset)
+        start = entry.header_offset + _NAME_AND_EXTRA_LENGTHS.size + sum(lengths)
+        data = self._bytes[start : start + entry.file_size]
+        if entry.CRC and zlib.crc32(data) != entry.CRC:  # torch can be told to write no checksums
+            raise ValueError(f"damaged: {name} fails its checksum")
+        return data

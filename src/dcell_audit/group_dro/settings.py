@@ -1,0 +1,46 @@
+"""What PEAL's config says about a Group-DRO run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from dcell_audit.group_dro.groups import GROUPS
+
+
+@dataclass(frozen=True)
+class GroupDroSettings:
+    """Under PEAL's own names and defaults."""
+
+    alpha: float = 0.2
+    gamma: float = 0.1
+    generalization_adjustment: float | list[float] = 0.0
+    automatic_adjustment: bool = False
+    robust_step_size: float = 0.01
+    use_normalized_loss: bool = False
+    btl: bool = False
+    weight_decay: float = 5e-5
+    minimum_variational_weight: float = 0.0
+
+    @property
+    def adj(self) -> list[float]:
+        given = self.generalization_adjustment
+        values = given if isinstance(given, list) else [given]
+        return values * len(GROUPS) if len(values) == 1 else values
+
+    def would_leak(self, adj: list[float]) -> bool:
+        """Whether PEAL 0.1.0 adds this adjustment to the losses that it logs."""
+        return not self.btl and min(adj) > 0
+
+
+def read_group_dro_settings(config: Mapping[str, Any]) -> GroupDroSettings | None:
+    adaptor = config.get("adaptor_type")
+    if not (isinstance(adaptor, str) and "groupdro" in adaptor.lower()) and (
+        "robust_step_size" not in config
+    ):
+        return None
+    settings = msgspec.convert(config, GroupDroSettings, strict=False)  # YAML reads 5e-5 as text
+    if len(settings.adj) != len(GROUPS):
+        raise ValueError(f"generalization_adjustment needs 1 or {len(GROUPS)} values")
+    return settings

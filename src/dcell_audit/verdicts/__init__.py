@@ -1,1 +1,0 @@
-"""Rules and verdicts: plain functions from runs and recomputed values to findings."""
