@@ -36,14 +36,17 @@ class DCellStep:
     target_shape: tuple[int, ...] | None = None
     prediction_shape: tuple[int, ...] | None = None
     loss_dtype: str = "float32"
+    attempt: int = 0  # counts the restarts into one folder, which may repeat steps
 
     @property
     def file_name(self) -> str:
-        return f"{self.stage}-step-{self.step:09d}-rank-{self.rank}.parquet"
+        attempt = f"-attempt-{self.attempt}" if self.attempt else ""
+        return f"{self.stage}-step-{self.step:09d}{attempt}-rank-{self.rank}.parquet"
 
 
 _REQUIRED = ("step", "rank", "world_size")
-_OPTIONAL = ("stage", "epoch", "head_shape", "target_shape", "prediction_shape", "loss_dtype")
+_SHAPES = ("head_shape", "target_shape", "prediction_shape")
+_OPTIONAL = ("stage", "epoch", "attempt", "loss_dtype", *_SHAPES)
 
 
 def write_step(path: Path, step: DCellStep) -> None:
@@ -62,6 +65,8 @@ def read_step(path: Path) -> DCellStep:
     missing += [name for name in ("role", "name", "values") if name not in table.column_names]
     if missing:
         raise ValueError(f"is not a whole capture: it lacks {', '.join(missing)}")
+    if not isinstance(facts.get("attempt") or 0, int):
+        raise ValueError("its attempt is not a whole number")
     roles, names = table["role"].to_pylist(), table["name"].to_pylist()
     if sorted(map(str, roles)) != ["head"] * (len(roles) - 2) + ["root", "target"]:
         raise ValueError("needs one row of role 'target', one 'root', and otherwise 'head'")
