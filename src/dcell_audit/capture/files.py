@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from dcell_audit.core.arrays import Array
 from dcell_audit.files.atomic import replacing
-from dcell_audit.files.tables.structured import open_parquet
+from dcell_audit.files.tables.parquet import open_parquet
 
 VERSION = 1
 _METADATA_KEY = b"dcell_audit"

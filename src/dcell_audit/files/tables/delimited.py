@@ -2,87 +2,96 @@
 
 import csv
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from dcell_audit.files import limits
-from dcell_audit.files.tables.table import Accepts, Table, Wanted, column_name
+from dcell_audit.files.tables import unpacking
+from dcell_audit.files.tables.grid import HEADER_ROWS, Grid
+from dcell_audit.files.tables.last_row import ends_inside_a_number
+from dcell_audit.files.tables.table import Accepts, Table, Wanted, column_name, wanted_columns
 
 _SEPARATORS = ",;\t|"
-_HEADER_LINES = 30
 
 
 @dataclass(frozen=True)
 class Delimited:
     path: Path
-    names: list[str]
+    names: list[str]  # those of the first header; a later one may add more
     separator: str
     skipped_lines: int
+    sheet: None = None
 
     @classmethod
-    def find(cls, path: Path, accepts: Accepts) -> "Delimited | None":
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            for number in range(_HEADER_LINES):
-                line = file.readline(limits.MIB)
-                for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-                    names = _split(line, separator)
-                    if accepts(names):
-                        return cls(path, names, separator, number + 1)
-        return None
+    def find(cls, path: Path, accepts: Accepts) -> "list[Delimited]":
+        lines = io.StringIO(unpacking.head_text(path), newline=None)
+        for number, line in enumerate(islice(lines, HEADER_ROWS), 1):
+            for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+                names = _split(line, separator)
+                if accepts(names):
+                    return [cls(path, names, separator, number)]
+        return []
 
     def read(self, wanted: Wanted) -> Table:
+        data = unpacking.contents(self.path).rstrip(b"\0")  # a crash can leave zeros at the end
+        table, last_cell, too_short = self._read_regular(data, wanted) or self._read_rows(
+            data, wanted
+        )
+        table = replace(table, comma_is_decimal=self.separator == ";")
+        if not table.rows or data.endswith((b"\n", b"\r")):
+            return table
+        if too_short or (last_cell in table.columns and ends_inside_a_number(table, last_cell)):
+            return replace(table.sliced(0, table.rows - 1), cut=True)
+        return table
+
+    def _read_regular(self, data: bytes, wanted: Wanted) -> tuple[Table, str, bool] | None:
+        """The quick way, for one header over rows of its width. Returns as `_read_rows` does."""
         import pyarrow
-
-        picked = {str(index): name for index, name in enumerate(self.names) if wanted(name)}
-        cut = False
-        try:
-            table = self._parse(str(self.path), self.skipped_lines, picked)
-        except pyarrow.ArrowInvalid:
-            squared, cut = self._squared()
-            table = self._parse(pyarrow.BufferReader(squared), 1, picked)
-        columns = dict(zip(picked.values(), table.columns, strict=False))
-        return Table(columns, table.num_rows, comma_is_decimal=self.separator == ";", cut=cut)
-
-    def _parse(self, source: Any, skip: int, picked: dict[str, str]) -> Any:
         from pyarrow import csv as arrow_csv
 
-        positions = [str(index) for index in range(len(self.names))]
-        return arrow_csv.read_csv(
-            source,
-            arrow_csv.ReadOptions(
-                skip_rows=skip, column_names=positions, block_size=4 * limits.MIB
-            ),
-            arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
-            arrow_csv.ConvertOptions(
-                include_columns=list(picked),
-                column_types=dict.fromkeys(picked, "string"),  # or the id 014e5678 is a number
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
+        picked = {str(at): name for name, at in wanted_columns(self.names, wanted).items()}
+        try:
+            parsed = arrow_csv.read_csv(
+                pyarrow.BufferReader(data),
+                arrow_csv.ReadOptions(
+                    skip_rows=self.skipped_lines,
+                    column_names=[str(at) for at in range(len(self.names))],
+                    block_size=4 * limits.MIB,
+                ),
+                arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=b'"' in data),
+                arrow_csv.ConvertOptions(
+                    include_columns=list(picked),
+                    column_types=dict.fromkeys(picked, "string"),  # or the id 014e5678 is a number
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+        except pyarrow.ArrowInvalid:
+            return None
+        limits.check(parsed.num_rows * len(picked), limits.TABLE_CELLS, "cells")
+        table = Table(dict(zip(picked.values(), parsed.columns, strict=False)), parsed.num_rows)
+        # A second header would put a name into every column.
+        if not any(map(table.holds_plain_numbers, table.columns)):
+            return None
+        return table, self.names[-1], False
 
-    def _squared(self) -> tuple[bytes, bool]:
-        """The table with short rows padded, and whether its last row was cut off."""
-        text = self.path.read_text(encoding="utf-8-sig")
-        width, body = len(self.names), text.split("\n", self.skipped_lines)[self.skipped_lines :]
-        reader = csv.reader(io.StringIO("".join(body).rstrip("\0")), delimiter=self.separator)
-        rows = []
-        for row in reader:
-            if any(cell.strip() for cell in row[width:]):
-                line = reader.line_num + self.skipped_lines
+    def _read_rows(self, data: bytes, wanted: Wanted) -> tuple[Table, str, bool]:
+        """The table, the column of its last cell, and whether only its last row is short."""
+        lines = io.StringIO(unpacking.as_text(data), newline=None)
+        reader = csv.reader(islice(lines, self.skipped_lines, None), delimiter=self.separator)
+        grid = Grid(self.names, wanted)
+        last_cell, is_short, short_rows = "", False, 0
+        for row in grid.data_rows(filter(None, reader)):
+            width = len(grid.names)
+            if len(row) > width and any(cell.strip() for cell in row[width:]):
                 raise ValueError(
-                    f"line {line} has {len(row)} cells under {width} column names: "
-                    f"quote cells that hold {self.separator!r}"
+                    f"line {reader.line_num + self.skipped_lines} has {len(row)} cells under "
+                    f"{width} column names: quote cells that hold {self.separator!r}"
                 )
-            rows.append(row[:width])
-        cut = bool(rows) and len(rows[-1]) < width and not text.endswith("\n")
-        limits.check(len(rows) * width, limits.TABLE_CELLS, "cells")
-        squared = io.StringIO()
-        writer = csv.writer(squared, delimiter=self.separator)
-        writer.writerow(range(width))
-        writer.writerows(row + [""] * (width - len(row)) for row in rows[: len(rows) - cut])
-        return squared.getvalue().encode(), cut
+            last_cell, is_short = grid.names[min(len(row), width) - 1], len(row) < width
+            short_rows += is_short
+        return grid.table(), last_cell, is_short and short_rows == 1
 
 
 def _split(line: str, separator: str) -> list[str]:
