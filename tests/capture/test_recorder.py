@@ -94,7 +94,7 @@ def test_a_capture_written_by_hand(tmp_path, logged, rule):
 
 
 @pytest.mark.parametrize(
-    ("facts", "cause"), [({"version": 2}, "upgrade"), ({"rank": None}, "lacks rank"), ({}, "magic")]
+    ("facts", "cause"), [({"version": 2}, "upgrade"), ({"rank": None}, "lacks rank"), ({}, "cut")]
 )
 def test_an_unreadable_capture_keeps_the_gate_shut(tmp_path, facts, cause):
     path = own_dump(tmp_path, 2.8, **facts)

@@ -32,7 +32,7 @@ def _open(path: Path) -> Any:
                 "is a Parquet file whose end, which lists its columns, is cut off or damaged: "
                 "copy or export it again"
             ) from error
-        raise Unopenable("is no Parquet file: give it the suffix of its format") from error
+        raise Unopenable("is no Parquet file (no magic bytes): export it again") from error
 
 
 @dataclass(frozen=True)

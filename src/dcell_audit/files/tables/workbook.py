@@ -58,7 +58,7 @@ def _opened(path: Path) -> Iterator[Any]:
                 unpacked = sum(member.file_size for member in archive.infolist())
             limits.check(unpacked, limits.TABLE_BYTES, "unpacked bytes")
         source = unpacking.binary_source(path)
-        with CalamineWorkbook.from_object(source, load_merged_cells=False) as workbook:
+        with CalamineWorkbook.from_object(source) as workbook:
             yield workbook
     except PasswordError:
         raise Unopenable("is a workbook with a password: save a copy without one") from None
@@ -69,7 +69,8 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _rows(workbook: Any, sheet: str) -> Iterator[list[Any]]:
-    cells = workbook.get_sheet_by_name(sheet)  # calamine refuses more than 100 million
+    # calamine refuses a sheet that spans more than 100 million cells.
+    cells = workbook.get_sheet_by_name(sheet, load_merged_cells=False)
     for row in cells.iter_rows(preserve_errors=True) if cells.height else ():
         yield [_plain(cell) for cell in row]
 
