@@ -7,28 +7,30 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from dcell_audit.api import audit
-    from dcell_audit.capture import Recorder
+    from dcell_audit.capture.recorder import Recorder
     from dcell_audit.core.errors import UsageError
     from dcell_audit.core.results import Audit, Comparison, Finding, RunResult, Status
     from dcell_audit.gate.policy import Acceptance, Policy
-    from dcell_audit.losses import DCellLoss, GroupDroLossComputer, head_errors
+    from dcell_audit.losses.dcell import DCellLoss
+    from dcell_audit.losses.group_dro import GroupDroLossComputer
+    from dcell_audit.losses.regimes import head_errors
     from dcell_audit.reports.json_report import load_report
 
-# Imported on first use, so that an audit of logs never pays for torch.
+# Imported on first use, so that an audit never pays for torch.
 _HOMES = {
     "Acceptance": "gate.policy",
     "Audit": "core.results",
     "Comparison": "core.results",
-    "DCellLoss": "losses",
+    "DCellLoss": "losses.dcell",
     "Finding": "core.results",
-    "GroupDroLossComputer": "losses",
+    "GroupDroLossComputer": "losses.group_dro",
     "Policy": "gate.policy",
-    "Recorder": "capture",
+    "Recorder": "capture.recorder",
     "RunResult": "core.results",
     "Status": "core.results",
     "UsageError": "core.errors",
     "audit": "api",
-    "head_errors": "losses",
+    "head_errors": "losses.regimes",
     "load_report": "reports.json_report",
 }
 

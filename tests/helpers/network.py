@@ -28,6 +28,7 @@ class Network(nn.Module):
         torch.manual_seed(seed)
         self.genes = [f"Y{index:03}W" for index in range(genes)]
         self.strata = np.split(random.permutation(sum(strata)), np.cumsum(strata)[:-1])
+        self.stratum_to_terms = dict(enumerate(map(torch.tensor, self.strata)))
         self.root = int(self.strata[0][0])
         self.edges = [
             (int(term), int(parent))
@@ -91,7 +92,7 @@ class Network(nn.Module):
         ontology = {
             "num_nodes": len(self.subsystems),
             "node_ids": [f"GO:{term:07}" for term in range(len(self.subsystems))],
-            "stratum_to_terms": dict(enumerate(map(torch.tensor, self.strata))),
+            "stratum_to_terms": self.stratum_to_terms,
             "go_gene_strata_state": torch.tensor(
                 np.pad(self.annotations, ((0, 0), (0, 2)))
             ).float(),

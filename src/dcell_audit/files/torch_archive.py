@@ -2,7 +2,6 @@
 
 import io
 import math
-import mmap
 import pickle
 import pickletools
 import struct
@@ -12,12 +11,13 @@ from collections import OrderedDict
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from dcell_audit.core.arrays import Array
 from dcell_audit.files import limits
+from dcell_audit.files.snapshot import Snapshot
 
 _BFLOAT16 = "<u2"
 _STORAGES = {
@@ -32,7 +32,7 @@ _NAME_AND_EXTRA_LENGTHS = struct.Struct("<26xHH")
 
 
 class Stored(NamedTuple):
-    """Where a tensor's values lie. Optimizer state, two thirds of a file, is never read."""
+    """Where a tensor's values lie."""
 
     storage: tuple[Any, ...]
     offset: int
@@ -68,8 +68,11 @@ class _Unpickler(pickle.Unpickler):
             return _STORAGES[name]
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
             return lambda *arguments: Stored._make(arguments[:4])
-        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+        if module == "torch._utils" and name.startswith("_rebuild_parameter"):
             return lambda tensor, *_rest: tensor
+        if (module, name) == ("torch._tensor", "_rebuild_from_type_v2"):
+            # A tensor with attributes, as torch.compile leaves them. `rebuild` also came from here.
+            return lambda rebuild, _type, arguments, _attributes: rebuild(*arguments)
         return type("Inert", (Inert,), {})
 
     def persistent_load(self, identifier: Any) -> Any:
@@ -79,8 +82,7 @@ class _Unpickler(pickle.Unpickler):
 def first_values(path: Path, count: int) -> list[object]:
     """The first strings and numbers in the pickle, without the cost of opening the archive."""
     with path.open("rb") as file, suppress(ValueError, struct.error):
-        lengths = _NAME_AND_EXTRA_LENGTHS.unpack(file.read(_NAME_AND_EXTRA_LENGTHS.size))
-        file.seek(sum(lengths), io.SEEK_CUR)
+        _seek_member(file, 0)
         operations = pickletools.genops(file.read(1024))
         values = (value for code, value, _ in operations if code.stack_after and value is not None)
         return list(islice(values, count))
@@ -91,15 +93,15 @@ class Archive:
     """The pickled `content` of a checkpoint, with its tensors read on demand."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            self._zip = zipfile.ZipFile(path)
-        except zipfile.BadZipFile:
-            raise ValueError("not a whole torch checkpoint: cut off, or another format") from None
-        with self._zip, path.open("rb") as file:
-            self._bytes = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        self._folder = self._zip.filelist[0].filename.partition("/")[0]
-        pickled = self._member("data.pkl")
-        limits.check(len(pickled), limits.PICKLE_BYTES, "bytes of pickle")
+        self.file = Snapshot(path)
+        limits.check(self.file.size, limits.CHECKPOINT_BYTES, "bytes")
+        # Only the pickle is read at first: it may show that this is another model's checkpoint.
+        with self.file.open() as file, _open_zip(file) as self._zip:
+            self._folder = self._zip.filelist[0].filename.partition("/")[0]
+            entry = self._entry("data.pkl")
+            limits.check(entry.file_size, limits.PICKLE_BYTES, "bytes of pickle")
+            _seek_member(file, entry.header_offset)
+            pickled = _checked(entry, memoryview(file.read(entry.file_size)))
         self.content = _Unpickler(io.BytesIO(pickled)).load()
         self._values_read = 0
 
@@ -113,17 +115,38 @@ class Archive:
         strides = [stride * size for stride in tensor.strides]
         values: Array = np.ndarray(tensor.shape, dtype, data, tensor.offset * size, strides)
         if dtype == _BFLOAT16:
-            return (values.astype(np.uint32) << 16).view(np.float32)
+            return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
         return values
 
     def _member(self, name: str) -> memoryview:
         # torch stores members as they are, so slicing beats ZipFile.read several times over.
+        entry, content = self._entry(name), self.file.content
+        lengths = _NAME_AND_EXTRA_LENGTHS.unpack_from(content, entry.header_offset)
+        start = entry.header_offset + _NAME_AND_EXTRA_LENGTHS.size + sum(lengths)
+        return _checked(entry, content[start : start + entry.file_size])
+
+    def _entry(self, name: str) -> zipfile.ZipInfo:
         entry = self._zip.getinfo(f"{self._folder}/{name}")
         if entry.compress_type != zipfile.ZIP_STORED:
             raise ValueError("a compressed archive, which torch.save never writes")
-        lengths = _NAME_AND_EXTRA_LENGTHS.unpack_from(self._bytes, entry.header_offset)
-        start = entry.header_offset + _NAME_AND_EXTRA_LENGTHS.size + sum(lengths)
-        data = self._bytes[start : start + entry.file_size]
-        if entry.CRC and zlib.crc32(data) != entry.CRC:  # torch can be told to write no checksums
-            raise ValueError(f"damaged: {name} fails its checksum")
-        return data
+        return entry
+
+
+def _open_zip(file: BinaryIO) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(file)
+    except zipfile.BadZipFile:
+        cause = "not a whole torch checkpoint: cut off, still being written, or another format"
+        raise ValueError(cause) from None
+
+
+def _seek_member(file: BinaryIO, header_offset: int) -> None:
+    file.seek(header_offset)
+    lengths = _NAME_AND_EXTRA_LENGTHS.unpack(file.read(_NAME_AND_EXTRA_LENGTHS.size))
+    file.seek(sum(lengths), io.SEEK_CUR)
+
+
+def _checked(entry: zipfile.ZipInfo, data: memoryview) -> memoryview:
+    if entry.CRC and zlib.crc32(data) != entry.CRC:  # torch can be told to write no checksums
+        raise ValueError(f"damaged: {entry.filename.partition('/')[2]} fails its checksum")
+    return data

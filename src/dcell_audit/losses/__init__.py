@@ -1,7 +1,5 @@
-"""The objectives as torch code. Nothing here knows about files."""
+"""The objectives. Nothing here knows about files.
 
-from dcell_audit.losses.dcell import DCellLoss
-from dcell_audit.losses.group_dro import GroupDroLossComputer
-from dcell_audit.losses.regimes import Gap, HeadErrors, head_errors
-
-__all__ = ["DCellLoss", "Gap", "GroupDroLossComputer", "HeadErrors", "head_errors"]
+`dcell` and `group_dro` are the torch code for training. An audit uses the other modules, which
+they build on, and so never imports torch.
+"""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from dcell_audit.losses.regimes import combine, squared_errors
+from dcell_audit.losses.regimes import combine
 
 ROOT_ALIAS = "GO:ROOT"
 
@@ -42,7 +42,7 @@ class DCellLoss(nn.Module):
         auxiliary, weighted = primary.new_zeros(()), primary.new_zeros(())
         if self.use_auxiliary_losses and (heads := auxiliary_heads(outputs)):
             _check_shapes(heads, target)
-            errors = squared_errors(torch.stack(list(heads.values())), target)
+            errors = _squared_errors(torch.stack(list(heads.values())), target)
             auxiliary = combine(errors, self.aux_reduction)
             weighted = self.alpha * auxiliary
             total = primary + weighted
@@ -60,6 +60,12 @@ def auxiliary_heads(outputs: Mapping[str, Any]) -> dict[str, Tensor]:
     heads.pop(ROOT_ALIAS, None)
     heads.pop(outputs.get("root_key"), None)
     return heads
+
+
+def _squared_errors(heads: Tensor, target: Tensor) -> Tensor:
+    """The mean squared error of each head in a stack. `mse_loss` keeps float32 under autocast."""
+    errors = nn.functional.mse_loss(heads, target.expand_as(heads), reduction="none")
+    return errors.reshape(len(heads), -1).mean(1)
 
 
 def _check_shapes(tensors: Mapping[str, Tensor], target: Tensor) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from dcell_audit.capture.files import DCellStep, read_step
 from dcell_audit.core.errors import InputError, reading
@@ -33,8 +32,7 @@ def recompute_captures(run: Run) -> Captured:
             try:
                 with reading(path):
                     step = read_step(path)
-                    heads, target = torch.from_numpy(step.heads), torch.from_numpy(step.target)
-                    errors = head_errors(heads, target, root=0)
+                    errors = head_errors(step.heads, step.target, root=0)
             except InputError as error:
                 result.problems.append(Problem.of("capture-unreadable", error))
                 continue
@@ -65,8 +63,8 @@ def _recompute(run: Run, ranks: Ranks) -> Recomputed | Problem:
 
     # A logged step is the plain mean over the ranks or, without sync_dist, rank 0's own value.
     each = [errors for _, _, errors in ranks.values()]
-    mse = torch.stack([errors.mse for errors in each]).mean(0)
-    covariance = torch.stack([errors.covariance for errors in each]).mean(0)
+    mse = np.stack([errors.mse for errors in each]).mean(0)
+    covariance = np.stack([errors.covariance for errors in each]).mean(0)
     logged = run.history.at(f"{step.stage}/primary_loss", step.step)
     errors = min(
         (HeadErrors(mse, covariance, 0), first),

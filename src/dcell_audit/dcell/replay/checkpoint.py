@@ -48,6 +48,11 @@ class Checkpoint:
             self.batch_size = int(settings.get("batch_size") or 0) or None
             self.progress = Progress.of(content)
 
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of the bytes that were replayed, whatever the file holds by now."""
+        return self._archive.file.sha256
+
     @cached_property
     def weights(self) -> list[Weights]:
         with reading(self.path):

@@ -1,12 +1,12 @@
-"""Evaluate a checkpoint on samples under all three regimes at once."""
+"""Evaluate a checkpoint on samples under all regimes at once."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from dcell_audit.dcell.replay.batching import EpochTargets
 from dcell_audit.dcell.replay.checkpoint import Weights
+from dcell_audit.dcell.replay.device import open_device
 from dcell_audit.dcell.replay.forward import Network
 from dcell_audit.dcell.replay.hierarchy import Hierarchy
 from dcell_audit.dcell.replay.plan import Plan
@@ -29,8 +29,7 @@ def evaluate(
     precision: str,
     device: str,
 ) -> Evaluation:
-    with torch.autocast(torch.device(device).type, enabled=False):
-        sums = Network(hierarchy, weights, precision, torch.device(device)).evaluate(plan)
+    sums = Network(hierarchy, weights, precision, open_device(device)).evaluate(plan)
     departure, with_target, within_batch = sums.linear.T
     offset = sums.wild - targets.mean
     mse = offset**2 + targets.variance + 2 * offset * departure + sums.square - 2 * with_target
@@ -39,7 +38,7 @@ def evaluate(
     # No batching takes a covariance past the product of the two standard deviations.
     reach = 2 * np.sqrt((sums.square - departure**2).clip(0) * targets.variance).mean()
     return Evaluation(
-        HeadErrors(torch.from_numpy(mse), torch.from_numpy(within_batch.copy()), hierarchy.root),
+        HeadErrors(mse, within_batch, hierarchy.root),
         float(np.sqrt(np.mean(shifts[hierarchy.root] ** 2)) / mse[hierarchy.root]),
         float(np.sqrt(np.mean(shifts.mean(0) ** 2)) / mse.mean()),
         (float(mse.mean() - reach), float(mse.mean() + reach)),

@@ -1,21 +1,20 @@
 """DCell's forward pass in evaluation mode, reduced on the fly to a few sums per head."""
 
+import threading
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import embedding_bag
 
-from dcell_audit.core.arrays import Array, ranges
+from dcell_audit.core.arrays import AnyArray, Array, ranges
 from dcell_audit.dcell.replay.checkpoint import Weights
+from dcell_audit.dcell.replay.device import Device, Map
 from dcell_audit.dcell.replay.hierarchy import Hierarchy
-from dcell_audit.dcell.replay.layer import Arithmetic, Layer
+from dcell_audit.dcell.replay.layer import Layer
 from dcell_audit.dcell.replay.plan import FIXED, PROBES, DenseChunk, LayerStates, Plan
-
-# Values per block of states: small enough that the activation's passes stay in the cache.
-_BLOCK_VALUES = 2**18
+from dcell_audit.dcell.replay.rounding import Arithmetic
 
 
 @dataclass(frozen=True)
@@ -28,158 +27,184 @@ class HeadSums:
     square: Array  # [terms]: the sum of w[:, 0] * d**2
 
 
-class _Sources(NamedTuple):
-    table: Tensor  # [sources, units]: what each adds to its term's sums
-    constant: Tensor  # [terms, units]: the bias, plus all of the term's own genes
-    norms: Tensor  # [terms, units]: of the weights
+class _Tile(NamedTuple):
+    """One thread's work: some units of one layer, in all of its states."""
+
+    layer: int
+    units: slice
+    states: LayerStates
+    outputs: AnyArray  # [states, these units], to be filled
 
 
 class Network:
     def __init__(
-        self, hierarchy: Hierarchy, weights: list[Weights], precision: str, device: torch.device
+        self, hierarchy: Hierarchy, weights: list[Weights], precision: str, device: Device
     ) -> None:
         self.hierarchy = hierarchy
-        self.device = device
+        self.weights = weights
         self.arithmetic = Arithmetic(precision)
-        self.layers = [Layer(layer, self.arithmetic, device) for layer in weights]
+        self.device = device
+        self._of_thread = threading.local()
 
-    @torch.inference_mode()
     def evaluate(self, plan: Plan) -> HeadSums:
         count, columns = len(self.hierarchy.units), plan.sparse[0][0].weights.shape[1]
         shapes = [(count,), (count, PROBES), (count, columns), (count,)]
         sums = HeadSums(*(np.zeros(shape) for shape in shapes))
-        for layers in plan.sparse:
-            self._sparse_pass(layers, sums)
-        for chunk in plan.dense:
-            self._dense_pass(chunk, sums)
+        with self.device.working() as spread:
+            for layers in plan.sparse:
+                self._sparse_pass(layers, sums, spread)
+            if plan.dense:
+                self._dense_passes(plan.dense, sums, spread)
         return sums
 
-    def _sparse_pass(self, plan: list[LayerStates], sums: HeadSums) -> None:
+    def _sparse_pass(self, plan: list[LayerStates], sums: HeadSums, spread: Map) -> None:
         # Per term: row 0 is its wild-type output, and the others are departures from that.
-        outputs: dict[int, Tensor] = {}
-        noise = torch.Generator().manual_seed(0)
-        # One buffer serves every layer's table of sources, since fresh memory is slow to touch.
-        rows = [int(states.sources.max()) + 1 for states in plan]
-        sizes = [n * layer.bias.shape[1] for n, layer in zip(rows, self.layers, strict=True)]
-        scratch = self._empty(max(sizes))
-        steps = zip(self.hierarchy.layers, self.layers, plan, self.hierarchy.spent, strict=True)
-        for terms, layer, states, spent in steps:
-            inputs = self._sources(terms, layer, outputs, scratch)
-            changes, heads = self._sparse_layer(layer, states, inputs, noise)
-            outputs.update(zip(terms, changes.split(states.counts.tolist()), strict=True))
-            for term in spent:
+        outputs: dict[int, AnyArray] = {}
+        for stage in self.hierarchy.stages:
+            tiles = {index: self._tiles(index, plan[index], outputs) for index in stage.layers}
+            work = [tile for own in tiles.values() for tile in own]
+            products = spread(partial(self._evaluate_tile, outputs=outputs), work)
+            for index, own in tiles.items():
+                self._add_heads(index, plan[index], sum(islice(products, len(own))), sums)
+            for term in stage.spent:
                 del outputs[term]
-            firsts = states.firsts
-            sums.wild[terms] = heads[firsts]
-            sums.probes[terms] = heads[firsts[:, None] + np.arange(1, FIXED)]
-            departure = heads - heads[firsts].repeat(states.counts)
-            weighted = states.weights * departure[:, None]
-            sums.linear[terms] += np.add.reduceat(weighted, firsts)
-            sums.square[terms] += np.add.reduceat(weighted[:, 0] * departure, firsts)
 
-    def _sparse_layer(
-        self, layer: Layer, states: LayerStates, inputs: _Sources, noise: torch.Generator
-    ) -> tuple[Tensor, Array]:
-        """Each state's output, as a departure from the wild type, and its head."""
-        table, constant, norms = inputs
-        units, slots = table.shape[1], np.arange(len(states.counts))
-        owners = self._tensor(slots.repeat(states.counts))
-        firsts = states.firsts
-        sources, starts = self._tensor(states.sources), self._tensor(states.starts)
+    def _tiles(self, index: int, states: LayerStates, outputs: dict[int, AnyArray]) -> list[_Tile]:
+        """Make room for a layer's outputs, and share out the work of filling it."""
+        terms = self.hierarchy.layers[index]
+        units = self.hierarchy.units[terms[0]]
+        room = self.device.empty(len(states.weights), units)
+        for term, span in zip(terms, pairwise([*states.firsts.tolist(), len(room)]), strict=True):
+            outputs[term] = room[slice(*span)]
+        count = -(-units // self.device.tile_units)
+        parts = (slice(units * at // count, units * (at + 1) // count) for at in range(count))
+        return [_Tile(index, part, states, room[:, part]) for part in parts]
+
+    def _evaluate_tile(self, tile: _Tile, outputs: dict[int, AnyArray]) -> Array:
+        """Fill the tile's outputs, and return its part of each state's head."""
+        device, states = self.device, tile.states
+        layer = Layer(self.weights[tile.layer], tile.units, self.arithmetic, device)
+        table, z = self._sources(tile, layer, outputs)
+        (terms, _, units), slots = z.shape, np.arange(len(z))
+        products = device.empty(len(states.weights))
 
         # The fixed states go first, since every other state builds on the wild type.
-        fixed = (firsts[:, None] + np.arange(FIXED)).ravel()
-        lengths = states.starts[fixed + 1] - states.starts[fixed]
-        picked = self._tensor(states.sources[ranges(states.starts[fixed], lengths)].astype("i8"))
-        z = embedding_bag(picked, table, self._tensor(lengths.cumsum() - lengths), mode="sum")
-        z = z.view(len(slots), FIXED, units)
-        wild_z = z[:, 0].add_(constant).clone()
+        wild_z = device.xp.asarray(z[:, 0], copy=True)
         z[:, 1:] += wild_z[:, None]
-        self._disturb(z, norms, noise)
-        fixed_heads = layer.activate_(z.view(-1, units), self._tensor(slots.repeat(FIXED)))
-        self._disturb(fixed_heads.view(-1, FIXED, 1), layer.head.norm(dim=1, keepdim=True), noise)
-        wild_out = z[:, 0].clone()
+        norms = device.put(self._weight_norms(tile.layer, layer)[:, None])
+        draws = _draws([tile.layer, tile.units.start], terms, PROBES, units)
+        z[:, 1:] += device.put(draws) * self.arithmetic.doubt(z[:, 1:], norms)
+        fixed = device.put((states.firsts[:, None] + np.arange(FIXED)).ravel())
+        products[fixed] = layer.activate_(z.reshape(-1, units), device.put(slots.repeat(FIXED)))
+        wild_out = device.xp.asarray(z[:, 0], copy=True)
         z[:, 1:] -= wild_out[:, None]
+        tile.outputs[fixed] = z.reshape(-1, units)
 
-        changes, heads = self._empty(len(owners), units), self._empty(len(owners))
-        step = max(_BLOCK_VALUES // units, 1) if self.device.type == "cpu" else len(owners)
-        for start in range(0, len(owners), step):
-            rows, bounds = slice(start, start + step), starts[start : start + step + 1]
-            owner = owners[rows] if len(slots) > 1 else owners[:1]
-            links = sources[bounds[0] : bounds[-1]]
-            block = embedding_bag(links, table, bounds[:-1] - bounds[0], mode="sum")
-            heads[rows] = layer.activate_(block.add_(wild_z.index_select(0, owner)), owner)
-            torch.sub(block, wild_out.index_select(0, owner), out=changes[rows])
-        changes[self._tensor(fixed)] = z.view(-1, units)
-        heads[self._tensor(fixed)] = fixed_heads
-        return changes, self.arithmetic.round_(heads).cpu().numpy().astype(np.float64)
+        changed, rounds = device.put(states.changed), [device.put(one) for one in states.rounds]
+        owners = device.put(slots.repeat(states.counts)[states.changed] if terms > 1 else slots)
+        step = max(device.block_values // units, 1)
+        for start in range(0, len(changed), step):
+            rows = slice(start, start + step)
+            owner = owners[rows] if terms > 1 else owners
+            block = device.rows(table, rounds[0][rows])
+            for sources in (one[rows] for one in rounds[1:] if len(one) > start):
+                reached = block[: len(sources)]
+                reached += device.rows(table, sources)
+            block += device.rows(wild_z, owner)
+            products[changed[rows]] = layer.activate_(block, owner)
+            block -= device.rows(wild_out, owner)
+            tile.outputs[changed[rows]] = block
+        return device.fetch(products)
 
     def _sources(
-        self, terms: list[int], layer: Layer, outputs: dict[int, Tensor], scratch: Tensor
-    ) -> _Sources:
-        inputs: list[Tensor | None] = []
-        widths, gene_starts, gene_counts, term_widths, row = [], [], [], [], 0
-        for term in terms:
-            below = [outputs[child] for child in self.hierarchy.children[term]]
-            genes = len(self.hierarchy.genes[term])
-            own_widths = [child.shape[1] for child in below] + [max(genes, 1)]
-            inputs += [*below, None]
-            widths += own_widths
-            term_widths.append(sum(own_widths))
-            row += term_widths[-1]
-            gene_starts.append(row - own_widths[-1])
-            gene_counts.append(genes)
-        blocks = zip(inputs, layer.linear.split(widths), strict=True)
-        edges = [(child, block) for child, block in blocks if child is not None]
+        self, tile: _Tile, layer: Layer, outputs: dict[int, AnyArray]
+    ) -> tuple[AnyArray, AnyArray]:
+        """What each source adds to its term's sums, and the sums of the fixed states.
 
-        sizes = [len(child) for child, _ in edges] + [sum(gene_counts), 1]
-        table = scratch[: sum(sizes) * layer.linear.shape[1]].view(sum(sizes), -1)
-        *products, deletions, zero = table.split(sizes)
-        for (child, block), product in zip(edges, products, strict=True):
-            torch.mm(child, block, out=product)
-        gene_rows = self._tensor(ranges(np.array(gene_starts), np.array(gene_counts)))
-        torch.index_select(layer.linear, 0, gene_rows, out=deletions).neg_()
-        zero.zero_()
+        They are [sources, units] and [terms, FIXED, units]. Probes are departures from row 0.
+        """
+        hierarchy, device = self.hierarchy, self.device
+        terms, inputs = hierarchy.layers[tile.layer], hierarchy.inputs[tile.layer]
+        units = layer.linear.shape[1]
+        table = self._scratch(tile.states.sources * units).reshape(-1, units)
+        z = device.empty(len(terms), FIXED, units)
+        z[:], source = 0, 0
+        for term, row, own_z in zip(terms, inputs.starts.tolist(), z, strict=True):
+            for child in map(outputs.__getitem__, hierarchy.children[term]):
+                count, width = child.shape
+                product = table[source : source + count]
+                device.xp.matmul(child, layer.linear[row : row + width], out=product)
+                own_z += product[:FIXED]
+                source, row = source + count, row + width
 
-        def per_term(values: Tensor, lengths: list[int]) -> Tensor:
-            if len(lengths) == 1:  # the wide terms, for which a plain sum is much faster
-                return values.sum(0, keepdim=True)
-            return torch.segment_reduce(values, "sum", lengths=self._tensor(np.array(lengths)))
+        genes = layer.host_linear.T.take(ranges(inputs.gene_starts, inputs.gene_counts), 1)
+        device.xp.negative(device.put(genes).T, out=table[source:])
+        constant, having = layer.host_bias.astype(np.float64), inputs.gene_counts > 0
+        firsts = inputs.gene_counts.cumsum() - inputs.gene_counts
+        constant[having] += np.add.reduceat(genes, firsts[having], 1, np.float64).T
+        z[:, 0] += device.put(constant.astype(np.float32))  # in the wild type every gene is present
+        return table, z
 
-        constant = (layer.bias - per_term(deletions.double(), gene_counts)).float()
-        norms = per_term(layer.linear.square(), term_widths).sqrt()
-        return _Sources(table, constant, norms)
+    def _weight_norms(self, index: int, layer: Layer) -> Array:
+        starts = self.hierarchy.inputs[index].starts
+        norms: Array = np.sqrt(np.add.reduceat(np.square(layer.host_linear.T), starts, 1)).T
+        return norms
 
-    def _disturb(self, sums: Tensor, norms: Tensor, noise: torch.Generator) -> None:
-        probes = sums[:, 1:]
-        draws = torch.randn(probes.shape, generator=noise, dtype=torch.float32, device="cpu")
-        probes.addcmul_(draws.to(self.device), self.arithmetic.doubt(probes, norms[:, None]))
+    def _scratch(self, size: int) -> AnyArray:
+        """Each thread keeps one buffer for its tables, since fresh memory is slow to touch."""
+        if len(getattr(self._of_thread, "buffer", ())) <= size:
+            self._of_thread.buffer = self.device.empty(2 * size + 1)
+        return self._of_thread.buffer[:size]
 
-    def _dense_pass(self, chunk: DenseChunk, sums: HeadSums) -> None:
-        hierarchy, samples = self.hierarchy, len(chunk.weights)
-        present = self._empty(len(hierarchy.gene_names), samples).fill_(1)
-        present[self._tensor(chunk.deletions.gene), self._tensor(chunk.deletions.sample)] = 0
-        outputs: dict[int, Tensor] = {}
-        heads = self._empty(len(hierarchy.units), samples)
-        for terms, layer, spent in zip(hierarchy.layers, self.layers, hierarchy.spent, strict=True):
-            row = 0
-            for term, slot in zip(terms, self._tensor(np.arange(len(terms))[:, None]), strict=True):
-                genes = present.index_select(0, self._tensor(hierarchy.genes[term])).T
-                z = layer.bias[slot].expand(samples, -1).clone()
-                for values in (*(outputs[child] for child in hierarchy.children[term]), genes):
-                    z.addmm_(values, layer.linear[row : row + values.shape[1]])
-                    row += max(values.shape[1], 1)
-                heads[term], outputs[term] = layer.activate_(z, slot), z
-            for term in spent:
+    def _add_heads(self, index: int, states: LayerStates, products: Array, sums: HeadSums) -> None:
+        terms, weights, firsts = self.hierarchy.layers[index], self.weights[index], states.firsts
+        heads = products + self.arithmetic.round_(weights.head_bias.copy()).repeat(states.counts)
+        probes = firsts[:, None] + np.arange(1, FIXED)
+        norms = np.linalg.norm(weights.head, axis=1, keepdims=True)
+        draws = _draws([index], *probes.shape)
+        heads[probes] += draws * self.arithmetic.doubt(heads[probes], norms)
+        heads = self.arithmetic.round_(heads).astype(np.float64)
+        sums.wild[terms], sums.probes[terms] = heads[firsts], heads[probes]
+        departure = heads - heads[firsts].repeat(states.counts)
+        weighted = states.weights.T * departure
+        sums.linear[terms] += np.add.reduceat(weighted, firsts, 1).T
+        sums.square[terms] += np.add.reduceat(weighted[0] * departure, firsts)
+
+    def _dense_passes(self, chunks: list[DenseChunk], sums: HeadSums, spread: Map) -> None:
+        layers = [Layer(own, slice(None), self.arithmetic, self.device) for own in self.weights]
+        results = spread(partial(self._dense_heads, layers=layers), chunks)
+        for chunk, heads in zip(chunks, results, strict=True):
+            departure = heads - sums.wild[:, None]
+            sums.linear[:] += departure @ chunk.weights
+            sums.square[:] += departure**2 @ chunk.weights[:, 0]
+
+    def _dense_heads(self, chunk: DenseChunk, layers: list[Layer]) -> Array:
+        """Every head for every sample, [terms, samples], by plain matrix products."""
+        hierarchy, device, samples = self.hierarchy, self.device, len(chunk.weights)
+        present = device.empty(len(hierarchy.gene_names), samples)
+        present[:] = 1
+        present[device.put(chunk.deletions.gene), device.put(chunk.deletions.sample)] = 0
+        outputs: dict[int, AnyArray] = {}  # [units, samples]
+        heads = device.empty(len(hierarchy.units), samples)
+        for stage in hierarchy.stages:
+            for index in stage.layers:
+                terms, layer = hierarchy.layers[index], layers[index]
+                bias = device.put(layer.host_bias[:, :, None])
+                for slot, row in enumerate(hierarchy.inputs[index].starts.tolist()):
+                    term = terms[slot]
+                    below = [outputs[child] for child in hierarchy.children[term]]
+                    genes = device.rows(present, device.put(hierarchy.genes[term]))
+                    x = device.xp.concatenate([*below, genes]) if below else genes
+                    z = outputs[term] = layer.linear[row : row + len(x)].T @ x
+                    z += bias[slot]
+                    heads[term] = layer.activate_(z.T, device.put(np.array([slot])))
+                head_bias = self.arithmetic.round_(self.weights[index].head_bias.copy())
+                heads[terms] += device.put(head_bias[:, None])
+            for term in stage.spent:
                 del outputs[term]
-        departure = self.arithmetic.round_(heads).cpu().numpy() - sums.wild[:, None]
-        sums.linear[:] += np.einsum("ts,sk->tk", departure, chunk.weights)
-        sums.square[:] += np.einsum("ts,ts,s->t", departure, departure, chunk.weights[:, 0])
+        return device.fetch(self.arithmetic.round_(heads))
 
-    def _tensor(self, values: Array) -> Tensor:
-        return torch.from_numpy(values).to(self.device)
 
-    def _empty(self, *shape: int) -> Tensor:
-        if self.device.type == "cpu":  # NumPy asks for huge pages, which spares most page faults
-            return torch.from_numpy(np.empty(shape, np.float32))
-        return torch.empty(shape, dtype=torch.float32, device=self.device)
+def _draws(seed: list[int], *shape: int) -> Array:
+    """Normal noise that is the same on every run, however the threads take their turns."""
+    return np.random.default_rng([len(seed), *seed]).standard_normal(shape, np.float32)

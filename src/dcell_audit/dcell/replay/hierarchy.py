@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,21 @@ from dcell_audit.files.torch_archive import Archive
 
 # Bounds the table of one layer's terms by genes that planning fills.
 _LAYER_TERMS = 256
+
+
+class Stage(NamedTuple):
+    """The layers of one stratum. None reads another, so they can be evaluated side by side."""
+
+    layers: list[int]
+    spent: list[int]  # the terms whose outputs no later stage reads
+
+
+class Inputs(NamedTuple):
+    """Where each term's inputs lie among those of its layer: its children, then its genes."""
+
+    starts: Array
+    gene_starts: Array
+    gene_counts: Array  # a term without genes has one input there, which is always zero
 
 
 @dataclass(frozen=True)
@@ -43,18 +59,31 @@ class Hierarchy:
         return layers
 
     @cached_property
-    def spent(self) -> list[list[int]]:
-        """Per layer, the terms whose outputs no later layer reads."""
+    def stages(self) -> list[Stage]:
+        height = {term: index for index, stratum in enumerate(self.strata) for term in stratum}
+        by_height = groupby(range(len(self.layers)), lambda index: height[self.layers[index][0]])
+        stages = [Stage(list(layers), []) for _, layers in by_height]
         last_reader = {
-            read: index
-            for index, layer in enumerate(self.layers)
-            for term in layer
+            read: stage
+            for stage in stages
+            for index in stage.layers
+            for term in self.layers[index]
             for read in (term, *self.children[term])
         }
-        spent: list[list[int]] = [[] for _ in self.layers]
-        for term, index in last_reader.items():
-            spent[index].append(term)
-        return spent
+        for term, stage in last_reader.items():
+            stage.spent.append(term)
+        return stages
+
+    @cached_property
+    def inputs(self) -> list[Inputs]:
+        """Per layer."""
+        below = np.array([sum(self.units[child] for child in own) for own in self.children])
+        genes = np.array([len(own) for own in self.genes])
+        widths, inputs = below + genes.clip(1), []
+        for terms in map(np.array, self.layers):
+            starts = widths[terms].cumsum() - widths[terms]
+            inputs.append(Inputs(starts, starts + below[terms], genes[terms]))
+        return inputs
 
     @cached_property
     def fingerprint(self) -> str:

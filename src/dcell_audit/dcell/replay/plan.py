@@ -6,12 +6,14 @@ and share their output with every sample that deletes that gene. Each distinct c
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from dcell_audit.core.arrays import Array, ranges
+from dcell_audit.dcell.replay.device import Map, on_threads
 from dcell_audit.dcell.replay.hierarchy import Hierarchy
 
 # Every term's first states are the wild type and its probes: copies that get rounding noise.
@@ -20,7 +22,7 @@ FIXED = 1 + PROBES
 # Bounds on one chunk, which bound the memory of a pass.
 _CHUNK_SAMPLES = 40_000
 _CHUNK_ANNOTATIONS = 1_200_000
-_DENSE_ROWS = 4096
+_DENSE_ROWS = 2048
 # Past this many deleted annotations per term, tracking changes costs more than it saves.
 _DENSE_ABOVE = 0.25
 _SEVERAL = -1
@@ -40,15 +42,16 @@ class LayerStates:
     """The states of a layer's terms, term by term.
 
     A state differs from the wild type by a sum of *sources*. These are numbered: the states of each
-    term's children, term by term; then each term's own genes; then one source that is zero.
+    term's children, term by term; then each term's own genes.
     """
 
-    counts: Array  # states per term
-    sources: Array
-    starts: Array  # where each state's sources begin, and where the last ends
+    counts: Array  # states per term, the fixed ones included
+    sources: int
+    changed: Array  # the states that are not fixed, those with the most sources first
+    rounds: list[Array]  # round k has source k of each changed state that has so many
     weights: Array  # [states, k]: the sample weights summed per state, zero for the fixed states
 
-    @property
+    @cached_property
     def firsts(self) -> Array:
         """Where each term's states begin, with its wild type."""
         return np.asarray(self.counts.cumsum() - self.counts)
@@ -69,7 +72,7 @@ class Plan:
 
 
 class _Touched(NamedTuple):
-    """The samples that change a term, the fixed states counting as the first samples."""
+    """The samples that change a term."""
 
     sample: Array
     cause: Array  # the sample's one gene below the term, or _SEVERAL
@@ -89,10 +92,10 @@ def make_plan(hierarchy: Hierarchy, deletions: Deletions, weights: Array) -> Pla
 
     light, heavy = np.flatnonzero(~is_dense), np.flatnonzero(is_dense)
     count = 1 + int(max(len(light) / _CHUNK_SAMPLES, load[light].sum() / _CHUNK_ANNOTATIONS))
-    return Plan(
-        [_Planner(hierarchy, *chunk).layers() for chunk in chunks(light, count)],
-        [DenseChunk(*chunk) for chunk in chunks(heavy, -(-len(heavy) // _DENSE_ROWS))],
-    )
+    with on_threads() as spread:
+        sparse = [_Planner(hierarchy, *chunk).layers(spread) for chunk in chunks(light, count)]
+    dense = [DenseChunk(*chunk) for chunk in chunks(heavy, -(-len(heavy) // _DENSE_ROWS))]
+    return Plan(sparse, dense)
 
 
 def _select(deletions: Deletions, samples: Array) -> Deletions:
@@ -108,24 +111,25 @@ class _Planner:
     def __init__(self, hierarchy: Hierarchy, deletions: Deletions, weights: Array) -> None:
         self.hierarchy = hierarchy
         self.genes = len(hierarchy.gene_names)
-        self.deleters = (deletions.sample[deletions.gene.argsort(kind="stable")] + FIXED).astype(
-            "i4"
-        )
+        self.deleters = deletions.sample[deletions.gene.argsort(kind="stable")].astype("i4")
         self.deleter_counts = np.bincount(deletions.gene, minlength=self.genes)
         self.deleter_starts = self.deleter_counts.cumsum() - self.deleter_counts
-        self.weights = np.pad(weights.T, ((0, 0), (FIXED, 0)))
+        self.weights = np.ascontiguousarray(weights.T)
         self.touched: dict[int, _Touched] = {}
 
-    def layers(self) -> list[LayerStates]:
-        layers = []
-        for terms, spent in zip(self.hierarchy.layers, self.hierarchy.spent, strict=True):
-            layers.append(self._states(terms))
-            for term in spent:
+    def layers(self, spread: Map) -> list[LayerStates]:
+        layers: list[LayerStates] = []
+        for stage in self.hierarchy.stages:
+            layers += spread(self._states, [self.hierarchy.layers[at] for at in stage.layers])
+            for term in stage.spent:
                 del self.touched[term]
         return layers
 
-    def _links(self, terms: list[int]) -> tuple[Array, Array, Array]:
-        """One link per input that a sample changes: (term, sample) as a key, cause and source."""
+    def _links(self, terms: list[int]) -> tuple[Array, Array, Array, int]:
+        """One link per input that a sample changes: (term, sample) as a key, cause and source.
+
+        The last result is the number of sources.
+        """
         keys, causes, sources, offset = [], [], [], 0
         for slot, term in enumerate(terms):
             for child in map(self.touched.__getitem__, self.hierarchy.children[term]):
@@ -141,23 +145,19 @@ class _Planner:
         keys.append(slots.repeat([len(g) for g in own]).repeat(hits) + deleters)
         causes.append(genes.repeat(hits))
         sources.append(np.arange(offset, offset + len(genes), dtype="i4").repeat(hits))
-        # A link to the zero source gives every term its fixed states.
-        keys.append((slots[:, None] + np.arange(FIXED, dtype="i4")).ravel())
-        causes.append(np.full(len(keys[-1]), _SEVERAL, "i4"))
-        sources.append(np.full(len(keys[-1]), offset + len(genes), "i4"))
 
         # Sorting keys with their positions packed in is several times faster than argsort.
         packed = np.concatenate(keys, dtype="i8") << 32
         packed |= np.arange(len(packed))
         packed.sort()
         order = packed & 0xFFFFFFFF
-        return packed >> 32, np.concatenate(causes).take(order), np.concatenate(sources).take(order)
+        cause, source = np.concatenate(causes).take(order), np.concatenate(sources).take(order)
+        return packed >> 32, cause, source, offset + len(genes)
 
     def _states(self, terms: list[int]) -> LayerStates:
-        key, cause, source = self._links(terms)
+        key, cause, source, sources = self._links(terms)
         same_pair = key[1:] == key[:-1]
-        bounds = np.concatenate([[True], ~same_pair, [True]]).nonzero()[0]
-        first = bounds[:-1]
+        first = np.concatenate([key[:1] >= 0, ~same_pair]).nonzero()[0]
         disagreeing = (same_pair & (cause[1:] != cause[:-1])).nonzero()[0]
         pair, cause = key.take(first), cause.take(first)
         cause[first.searchsorted(disagreeing, side="right") - 1] = _SEVERAL
@@ -166,26 +166,31 @@ class _Planner:
         # Among the samples that reach a term through the same one gene, one stands for all.
         position = np.arange(len(pair))
         case = slot * (self.genes + 1) + (cause + 1)
-        examples = np.empty(len(terms) * (self.genes + 1), np.int64)
+        examples = np.empty(len(terms) * (self.genes + 1), np.int32)
         examples[case] = position
         example = np.where(cause == _SEVERAL, position, examples.take(case))
         kept = (example == position).nonzero()[0]
-        position[kept] = np.arange(len(kept))
+        changed = np.arange(len(kept)) + FIXED * (slot.take(kept) + 1)
+        position[kept] = changed
         state = position.take(example)
 
         term_bounds = slot.searchsorted(np.arange(len(terms) + 1))
-        state_bounds = kept.searchsorted(term_bounds)
-        counts = np.diff(state_bounds)
-        local = (state - state_bounds.take(slot)).astype("i4")
-        narrow = sample.astype("i4")
-        for term, span, count in zip(terms, pairwise(term_bounds), counts.tolist(), strict=True):
+        counts = np.diff(kept.searchsorted(term_bounds)) + FIXED
+        local = (state - (counts.cumsum() - counts).take(slot)).astype("i4")
+        narrow, spans = sample.astype("i4"), pairwise(term_bounds.tolist())
+        for term, span, count in zip(terms, spans, counts.tolist(), strict=True):
             rows = slice(*span)
             self.touched[term] = _Touched(narrow[rows], cause[rows], local[rows], count)
 
-        lengths = bounds[kept + 1] - first[kept]
+        lengths = np.append(first, len(key)).take(kept + 1) - first.take(kept)
+        order = np.argsort(-lengths, kind="stable")
+        starts = first.take(kept.take(order))
+        still_adding = len(kept) - np.bincount(lengths).cumsum()[:-1]
+        weights = [np.bincount(state, row.take(sample), counts.sum()) for row in self.weights]
         return LayerStates(
             counts=counts,
-            sources=source.take(ranges(first[kept], lengths)),
-            starts=np.concatenate([[0], lengths.cumsum()], dtype="i4"),
-            weights=np.stack([np.bincount(state, row.take(sample)) for row in self.weights], 1),
+            sources=sources,
+            changed=changed.take(order),
+            rounds=[source.take(starts[:n] + k) for k, n in enumerate(still_adding.tolist())],
+            weights=np.stack(weights).T,
         )

@@ -25,7 +25,7 @@ class Losses:
 
     @classmethod
     def of(cls, errors: "HeadErrors", term_names: Sequence[str]) -> Self:
-        worst = errors.covariance.abs().argsort(descending=True, stable=True)[:_TERMS_SHOWN]
+        worst = (-abs(errors.covariance)).argsort(stable=True)[:_TERMS_SHOWN]
         reduction, broadcast, root = map(float, errors.gap())
         mse, grid = errors.mse.tolist(), errors.grid.tolist()
         return cls(

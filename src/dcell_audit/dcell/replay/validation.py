@@ -12,6 +12,7 @@ from dcell_audit.core.arrays import Array
 from dcell_audit.core.errors import InputError, reading
 from dcell_audit.dcell.replay.batching import Batching, EpochTargets, epoch_targets, possible_ranks
 from dcell_audit.dcell.replay.checkpoint import Checkpoint, moment
+from dcell_audit.dcell.replay.evaluation import evaluate
 from dcell_audit.dcell.replay.hierarchy import Hierarchy
 from dcell_audit.dcell.replay.plan import Deletions, Plan, make_plan
 from dcell_audit.dcell.replay.recomputed import REPRODUCED, Doubt, Losses, Recomputed
@@ -31,7 +32,7 @@ class Replayer:
     splits: tuple[Split, ...]
     device: str
     problems: list[Problem] = field(default_factory=list)
-    digests: dict[Path, str] = field(default_factory=dict)  # of the samples taken from datasets
+    digests: dict[Path, str] = field(default_factory=dict)  # of what was really evaluated
     _plans: dict[object, tuple[Plan, EpochTargets]] = field(default_factory=dict)
     _evaluated: set[tuple[int, bytes]] = field(default_factory=set)
     _favourite: tuple[Split, str] | None = None
@@ -174,9 +175,8 @@ class Replayer:
         if split.in_dataset:
             self.digests[split.path] = samples.digest
 
-        from dcell_audit.dcell.replay.evaluation import evaluate
-
         result = evaluate(hierarchy, checkpoint.weights, *self._plans[key], precision, self.device)
+        self.digests[checkpoint.path] = checkpoint.digest
         doubt = Doubt(
             precision,
             result.primary_spread,
