@@ -1,10 +1,12 @@
-"""How a replay, deep inside a job, tells whoever listens that it has finished a checkpoint."""
+"""How a replay, deep inside a job, moves the progress bar without knowing of it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Lock
 
 _listener: ContextVar[Callable[[], object] | None] = ContextVar("listener", default=None)
+_display: ContextVar[Callable[[float], object] | None] = ContextVar("display", default=None)
 
 
 def checkpoint_done() -> None:
@@ -21,3 +23,39 @@ def on_checkpoint(listener: Callable[[], object]) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def on_advance(show: Callable[[float], object]) -> Iterator[None]:
+    """Call `show`, from any thread, with the share of an audit's work that is done."""
+    token = _display.set(show)
+    try:
+        yield
+    finally:
+        _display.reset(token)
+
+
+class Tally:
+    """The share of the work that is done. Each job counts once, and once for each checkpoint."""
+
+    def __init__(self, checkpoints: Mapping[str, int]) -> None:
+        self._left = {job: count + 1 for job, count in checkpoints.items()}
+        self._total = sum(self._left.values())
+        self._done = 0
+        self._show = _display.get()
+        self._lock = Lock()
+
+    def checkpoint_done(self, job: str) -> None:
+        with self._lock:
+            if self._left[job] > 1:  # a job that is tried again reports its checkpoints again
+                self._advance(job, 1)
+
+    def job_done(self, job: str) -> None:
+        with self._lock:
+            self._advance(job, self._left[job])
+
+    def _advance(self, job: str, units: int) -> None:
+        self._left[job] -= units
+        self._done += units
+        if self._show:
+            self._show(self._done / self._total)

@@ -4,9 +4,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from dcell_audit.core.progress import on_advance
+
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """The callback for `audit(progress=...)` counts the runs. The bar moves by checkpoint too."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -17,11 +20,12 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
         progress.SpinnerColumn(),
         progress.TextColumn("{task.description}"),
         progress.BarColumn(),
-        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[runs]}"),
         progress.TimeElapsedColumn(),
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Finding runs", total=None)
-        yield lambda done, total: bar.update(
-            task, completed=done, total=total, description="Auditing"
-        )
+        task = bar.add_task("Finding runs", total=None, runs="")
+        with on_advance(lambda share: bar.update(task, completed=share)):
+            yield lambda done, total: bar.update(
+                task, total=1, description="Auditing", runs=f"{done:,}/{total:,} runs"
+            )
