@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from dcell_audit.api import audit
+    from dcell_audit.capture.guard import WrongObjective
     from dcell_audit.capture.recorder import Recorder
     from dcell_audit.core.errors import UsageError
     from dcell_audit.core.results import Audit, Comparison, Finding, RunResult, Status
@@ -29,6 +30,7 @@ _HOMES = {
     "RunResult": "core.results",
     "Status": "core.results",
     "UsageError": "core.errors",
+    "WrongObjective": "capture.guard",
     "audit": "api",
     "head_errors": "losses.regimes",
     "load_report": "reports.json_report",
@@ -46,6 +48,7 @@ __all__ = [
     "RunResult",
     "Status",
     "UsageError",
+    "WrongObjective",
     "audit",
     "head_errors",
     "load_report",

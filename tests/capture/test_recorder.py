@@ -121,3 +121,24 @@ def test_group_dro_batches(peal, closed):
     run = only(audit(folder))
     assert (run.status, run.basis) == ("affected", "recomputed")
     assert len(run.comparisons) == len(expected) - 21 * (not closed)  # a kill loses the open pass
+
+
+def test_a_restart_keeps_the_earlier_captures(tmp_path):
+    for steps in (2, 1, 1):
+        for rank in (0, 1):
+            record(Recorder(tmp_path, rank=rank, world_size=2), steps)
+    steps = map(read_step, tmp_path.rglob("*.parquet"))
+    assert sorted((step.attempt, step.step, step.rank) for step in steps) == [
+        (*place, rank) for place in [(0, 0), (0, 1), (1, 0), (2, 0)] for rank in (0, 1)
+    ]
+
+
+@pytest.mark.parametrize("known_from", ["group counts", "an earlier pass"])
+def test_a_test_pass_that_repeats_its_epoch_is_a_pass_of_its_own(tmp_path, known_from):
+    counts = torch.tensor([2, 1, 0, 3]) if known_from == "group counts" else None
+    with Recorder(tmp_path) as recorder:
+        for epoch in [-1] * (counts is None) + [4, 4]:
+            for group in torch.tensor([[0, 3], [3, 1], [0, 3]]):
+                recorder.batch(epoch, "test", torch.zeros(2, 2), group // 2, group, counts)
+    numbers = pd.read_parquet(tmp_path / "batches.parquet").query("epoch == 4").batch.unique()
+    assert list(numbers - numbers[0]) == [0, 1, 2, 4, 5, 6]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from dcell_audit.files.tables.parquet import open_parquet
 
 VERSION = 1
 _METADATA_KEY = b"dcell_audit"
+_ATTEMPT = re.compile(r"-attempt-(\d+)-")
 _LOGIT = re.compile(r"logit_(\d+)")
 
 
@@ -47,6 +48,12 @@ class DCellStep:
 _REQUIRED = ("step", "rank", "world_size")
 _SHAPES = ("head_shape", "target_shape", "prediction_shape")
 _OPTIONAL = ("stage", "epoch", "attempt", "loss_dtype", *_SHAPES)
+
+
+def next_attempt(earlier: Iterable[Path]) -> int:
+    """The attempt that follows those of these files, by their names."""
+    found = [_ATTEMPT.search(path.name) for path in earlier]
+    return max((int(match[1]) + 1 if match else 1 for match in found), default=0)
 
 
 def write_step(path: Path, step: DCellStep) -> None:
