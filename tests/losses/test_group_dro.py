@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from dcell_audit import GroupDroLossComputer
-from dcell_audit.losses.leaked import LeakingLossComputer
+
+from helpers.leak import LeakingLossComputer
 
 COUNTS = [100, 25, 25, 50]
 LOSSES = torch.tensor([1.0, 4.0, 3.0, 2.0])

@@ -4,7 +4,8 @@ import torch
 import upstream
 
 from dcell_audit import GroupDroLossComputer
-from dcell_audit.losses.leaked import LeakingLossComputer
+
+from helpers.leak import LeakingLossComputer
 
 Peal = upstream.peal_group_dro().GroupDroLossComputer
 

@@ -18,6 +18,7 @@ import numpy as np
 from dcell_audit.core.arrays import Array
 from dcell_audit.files import limits
 from dcell_audit.files.snapshot import Snapshot
+from dcell_audit.files.tables.unpacking import refuse_lfs_pointer
 
 _BFLOAT16 = "<u2"
 _STORAGES = {
@@ -93,6 +94,7 @@ class Archive:
     """The pickled `content` of a checkpoint, with its tensors read on demand."""
 
     def __init__(self, path: Path) -> None:
+        refuse_lfs_pointer(path)
         self.file = Snapshot(path)
         limits.check(self.file.size, limits.CHECKPOINT_BYTES, "bytes")
         # Only the pickle is read at first: it may show that this is another model's checkpoint.

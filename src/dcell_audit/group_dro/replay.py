@@ -3,23 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from dcell_audit.capture.files import read_batches
-from dcell_audit.core.arrays import Array
 from dcell_audit.core.errors import reading
-from dcell_audit.group_dro.groups import GROUPS
+from dcell_audit.group_dro.passes import Pass, whole_passes
 from dcell_audit.group_dro.settings import GroupDroSettings
-from dcell_audit.losses.group_dro import GroupDroLossComputer
-from dcell_audit.losses.leaked import LeakingLossComputer
+from dcell_audit.losses.leaked import LeakingLoss
+from dcell_audit.losses.robust import RobustLoss
 
-COMPUTERS = {"documented": GroupDroLossComputer, "leaked": LeakingLossComputer}
-
-Batch = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+COMPUTERS = {"documented": RobustLoss, "leaked": LeakingLoss}
 
 
 @dataclass(frozen=True)
@@ -29,17 +25,6 @@ class ReplayedPass:
     stats: dict[str, dict[str, float]]  # by regime
     batches: int
     toss_ups: int  # batches in which float32 rounding may decide which groups get weight
-
-
-@dataclass(frozen=True)
-class _Pass:
-    mode: str
-    epoch: int
-    batches: list[Batch]
-
-    def group_counts(self) -> list[int]:
-        groups = torch.cat([group for _, _, group in self.batches])
-        return [int((groups == index).sum()) for index in range(len(GROUPS))]
 
 
 def replay_batches(
@@ -53,50 +38,25 @@ def replay_batches(
         counts = counts or stored_counts
         for name, values in own.items():
             columns[name].append(values)
-    with reading(paths[0]), torch.inference_mode():
-        passes = list(_passes({name: np.concatenate(parts) for name, parts in columns.items()}))
-        passes = list(_without_cut_off(passes))
+    with reading(paths[0]):
+        passes = list(whole_passes({n: np.concatenate(parts) for n, parts in columns.items()}))
         training = [one for one in passes if one.mode == "train"]
         if not training or training[0].epoch != 0:
             raise ValueError("lacks training epoch 0, on which all later weights depend")
         counts = counts or _training_counts(training, settings, adj_by_epoch)
         replayed = list(_replay_training(training, counts, settings, adj_by_epoch))
         for one in (one for one in passes if one.mode != "train"):
-            fresh = GroupDroLossComputer(
+            fresh = RobustLoss(
                 one.group_counts(), settings.alpha, step_size=settings.robust_step_size
             )
-            stats, toss_ups = _run(fresh, one.batches)
+            stats, toss_ups = _run(fresh, one)
             both = dict.fromkeys(COMPUTERS, stats)  # without an adjustment, nothing can leak
-            replayed.append(ReplayedPass(one.mode, one.epoch, both, len(one.batches), toss_ups))
+            replayed.append(ReplayedPass(one.mode, one.epoch, both, one.batches, toss_ups))
     return replayed
 
 
-def _passes(columns: dict[str, Array]) -> Iterator[_Pass]:
-    order = np.lexsort((columns["batch"], columns["epoch"], columns["mode"]))
-    mode, epoch, batch = (columns[name][order] for name in ("mode", "epoch", "batch"))
-    new_pass = (mode[1:] != mode[:-1]) | (epoch[1:] != epoch[:-1])
-    # PEAL tests the best epoch once more at the end, under that epoch's number.
-    new_pass |= (np.diff(batch) > 1) & (mode[1:] == "test")
-    starts = np.flatnonzero(np.append(len(order) > 0, new_pass | (np.diff(batch) != 0)))
-    sizes = np.diff(starts, append=len(order)).tolist()
-    tensors = [torch.from_numpy(columns[n][order]).split(sizes) for n in ("logits", "y", "group")]
-    batches = list(zip(*tensors, strict=True))
-    firsts = np.flatnonzero(np.concatenate([[True], new_pass])[starts]).tolist()
-    for first, end in pairwise([*firsts, len(batches)]):
-        yield _Pass(str(mode[starts[first]]), int(epoch[starts[first]]), batches[first:end])
-
-
-def _without_cut_off(passes: list[_Pass]) -> Iterator[_Pass]:
-    """Leave out a mode's last pass if it is shorter than all before it. Modes come together."""
-    for _, own in groupby(passes, lambda one: one.mode):
-        *earlier, last = own
-        yield from earlier
-        if len(last.batches) >= min((len(one.batches) for one in earlier), default=0):
-            yield last
-
-
 def _training_counts(
-    training: list[_Pass], settings: GroupDroSettings, adj_by_epoch: dict[int, list[float]]
+    training: list[Pass], settings: GroupDroSettings, adj_by_epoch: dict[int, list[float]]
 ) -> list[float]:
     counts = [one.group_counts() for one in training]
     they_matter = settings.btl or any(map(settings.would_leak, adj_by_epoch.values()))
@@ -105,11 +65,11 @@ def _training_counts(
             "its epochs differ in their group sizes, so the loss's group_counts are unknown; "
             "record them with the batches"
         )
-    return [float(count) for count in counts[0]]
+    return counts[0]
 
 
 def _replay_training(
-    training: list[_Pass],
+    training: list[Pass],
     counts: list[float],
     settings: GroupDroSettings,
     adj_by_epoch: dict[int, list[float]],
@@ -133,17 +93,18 @@ def _replay_training(
             return
         stats = {}
         for regime, computer in computers.items():
-            computer.adj = torch.tensor(adj_by_epoch[epoch], dtype=torch.float32)
-            stats[regime], toss_ups = _run(computer, one.batches)
+            computer.adj = np.array(adj_by_epoch[epoch], np.float32)
+            stats[regime], toss_ups = _run(computer, one)
         stats.setdefault("leaked", stats["documented"])
-        yield ReplayedPass("train", epoch, stats, len(one.batches), toss_ups)
+        yield ReplayedPass("train", epoch, stats, one.batches, toss_ups)
 
 
-def _run(computer: GroupDroLossComputer, batches: list[Batch]) -> tuple[dict[str, float], int]:
+def _run(computer: RobustLoss, one: Pass) -> tuple[dict[str, float], int]:
     computer.reset_stats()
     toss_ups = 0
-    for batch in batches:
-        computer.loss(*batch)
+    losses = one.loss.copy()  # the leak changes them in place
+    for batch in zip(losses, one.accuracy, one.count, strict=True):
+        computer.from_group_means(*batch)
         if computer.btl:
             ranked = sorted(computer.greedy_ranking().tolist())
             toss_ups += any(0 < high - low < 1e-6 * abs(high) for low, high in pairwise(ranked))

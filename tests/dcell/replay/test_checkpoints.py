@@ -17,6 +17,8 @@ from helpers import logs
 from helpers.fixtures import VAL, only, rules, run_id
 from helpers.network import Network, write_run, write_samples
 
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{64 * '0'}\nsize 97500\n"
+
 
 def test_a_checkpoint_runs_nothing_that_it_names(tmp_path):
     class Payload:
@@ -66,6 +68,7 @@ def flip_a_weight(path):
         (lambda path: path.write_bytes(path.read_bytes()[:90_000]), "cut off"),
         (lambda path: path.write_bytes(b""), "cut off"),
         (lambda path: torch.save({"state_dict": {"w": torch.ones(1)}}, path), "another model's"),
+        (lambda path: path.write_text(LFS_POINTER), "run `git lfs pull`"),
         (flip_a_weight, "checksum"),
     ],
 )
