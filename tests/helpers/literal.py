@@ -5,10 +5,10 @@ import torch
 
 
 def auxiliary(heads, target, root, regime):
-    if regime == "legacy":
-        return torch.stack([((head[:, None] - target) ** 2).mean() for head in heads]).mean()
-    errors = [((head - target) ** 2).mean() for t, head in enumerate(heads) if t != root]
-    return sum(errors, torch.zeros(())) / (max(len(errors), 1) if regime == "mean" else 1)
+    broadcast = regime == "legacy" or regime.endswith("-broadcast")
+    counted = [head for t, head in enumerate(heads) if t != root or regime == "legacy"]
+    errors = [(((head[:, None] if broadcast else head) - target) ** 2).mean() for head in counted]
+    return sum(errors, torch.zeros(())) / (1 if regime.startswith("sum") else max(len(errors), 1))
 
 
 def validation_epoch(heads, target, root, batch_size, ranks=1):

@@ -8,13 +8,13 @@ from dcell_audit import head_errors
 
 from helpers import literal
 
-REGIMES = ("sum", "mean", "legacy")
+REGIMES = ("sum", "mean", "sum-broadcast", "mean-broadcast", "legacy")
 
 
 def test_values_by_hand():
     errors = head_errors(torch.tensor([[1.0, 3], [0, 0], [2, 6]]), torch.tensor([0.0, 2]), root=0)
     # MSEs 1, 2 and 10. Grids (1 + 1 + 9 + 1) / 4, (0 + 4 + 0 + 4) / 4 and (4 + 0 + 36 + 16) / 4.
-    assert [float(errors.auxiliary(r)) for r in REGIMES] == pytest.approx([12, 6, 19 / 3])
+    assert [float(errors.auxiliary(r)) for r in REGIMES] == pytest.approx([12, 6, 16, 8, 19 / 3])
     assert float(errors.loss("sum", alpha=0.5)) == 7
     assert list(map(float, errors.gap())) == pytest.approx([-6, 2, 19 / 3 - 8])
 
@@ -39,6 +39,14 @@ def test_values_and_gradients_are_the_literal_ones(terms, batch, seed):
     torch.testing.assert_close(
         sum(errors.gap()), errors.auxiliary("legacy") - errors.auxiliary("sum"), rtol=0, atol=1e-13
     )
+
+
+@pytest.mark.parametrize("regime", REGIMES)
+def test_numpy_arrays_give_the_literal_values(regime):
+    torch.manual_seed(0)
+    heads, target = torch.randn(5, 7), torch.randn(7)
+    got = head_errors(heads.numpy(), target.numpy(), root=2).auxiliary(regime)
+    assert got == pytest.approx(float(literal.auxiliary(heads, target, 2, regime)), rel=1e-6)
 
 
 def test_a_large_mean_costs_no_precision():

@@ -123,10 +123,16 @@ def read_batches(path: Path) -> tuple[dict[str, Array], list[float] | None]:
     for name in ("epoch", "mode", "batch", "y", "group", *logits):
         if name not in table.column_names or (table[name].null_count and name not in logits):
             raise ValueError(f"its column {name!r} is missing or has blanks")
-    columns = {n: table[n].cast("int64").to_numpy() for n in ("epoch", "batch", "y", "group")}
+    columns = {n: _values(table[n], "int64") for n in ("epoch", "batch", "y", "group")}
     columns["mode"] = np.strings.lower(np.array(table["mode"].to_pylist(), str))
-    columns["logits"] = np.stack([table[n].cast("float32").to_numpy() for n in logits], 1)
+    columns["logits"] = np.stack([_values(table[n], "float32") for n in logits], 1)
     return columns, facts.get("group_counts")
+
+
+def _values(column: Any, kind: str) -> Array:
+    """Blanks become NaN. Only then is pyarrow's own conversion used, which imports pandas."""
+    whole = column.cast(kind).combine_chunks()
+    return np.asarray(whole) if whole.null_count else np.from_dlpack(whole)
 
 
 def _column(values: Array) -> Any:

@@ -1,6 +1,6 @@
-"""Array helpers that several packages share. None of them imports torch unasked."""
+"""Array helpers that several packages share. None of them imports torch."""
 
-from importlib import import_module
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 # A NumPy array or a torch tensor. Code that takes one keeps to what the two have in common.
 AnyArray: TypeAlias = Any
+_NUMPY_TYPES = (np.ndarray, np.generic)
 
 
 def namespace(values: AnyArray) -> Any:
     """The library that `values` belongs to: `numpy` or `torch`."""
-    return np if isinstance(values, np.ndarray | np.generic) else import_module("torch")
+    return np if isinstance(values, _NUMPY_TYPES) else sys.modules["torch"]
 
 
 def cast(values: AnyArray, dtype: Any) -> AnyArray:

@@ -140,8 +140,8 @@ class RobustLoss:
         # Sums of four numbers cost as much as sums of thousands, so batches are added in bulk.
         used = group_count if weights is None else weights
         actual = self._xp.broadcast_to(detached(actual_loss), (self.n_groups,))
-        parts = [detached(group_loss), group_acc, group_count, used, actual]
-        self._pending.append(detached(self._xp.stack(parts)))
+        parts = [detached(group_loss), detached(group_acc), group_count, detached(used), actual]
+        self._pending.append(self._xp.stack(parts))
         self.batch_count += 1
         if len(self._pending) >= _MOST_PENDING:
             self._sums()
