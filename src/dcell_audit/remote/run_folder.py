@@ -1,0 +1,108 @@
+"""Bring one run's folder in the cache up to date."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+from dcell_audit.remote import cache
+from dcell_audit.remote.address import is_name
+from dcell_audit.remote.cache import Receipt
+from dcell_audit.remote.history import read_history
+from dcell_audit.remote.project import ServerRun
+from dcell_audit.remote.run_facts import Lineage, created, run_stamp, stamp
+from dcell_audit.remote.run_files import CONSOLE, download, wanted_files, write_log_lines
+from dcell_audit.remote.run_log import write_log
+from dcell_audit.remote.secrets import Secrets
+
+_NOTHING = Receipt(False, False, None, "", {})
+
+
+def folder_name(run: ServerRun) -> str:
+    if not is_name(run.id):  # the client itself makes file names of it
+        raise ValueError("its id holds characters that W&B does not allow")
+    return f"run-{created(run):%Y%m%d_%H%M%S}-{cache.file_name(run.id)}"
+
+
+def update_folder(folder: Path, run: ServerRun, secrets: Secrets) -> tuple[Receipt, list[str]]:
+    """Returns also what the server left out. The folder changes only once all has been fetched."""
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".new-") as staging:
+        update = _Update(folder, Path(staging), run, secrets)
+        update.fetch_log()
+        update.fetch_files()
+        update.commit()
+    return update.receipt, update.gaps
+
+
+class _Update:
+    def __init__(self, folder: Path, staging: Path, run: ServerRun, secrets: Secrets) -> None:
+        self._folder, self._staging, self._run, self._secrets = folder, staging, run, secrets
+        self._old = cache.load(folder / cache.RECEIPT, Receipt) or _NOTHING
+        self._staged: dict[str, Path] = {}
+        self.receipt = replace(self._old, run_stamp=run_stamp(run), file_stamps={})
+        self.gaps: list[str] = []
+
+    def fetch_log(self) -> None:
+        name = f"run-{cache.file_name(self._run.id)}.wandb"
+        if path := self._stage(name, self.receipt.run_stamp):
+            lineage = Lineage.of(self._run)
+            history = read_history(self._run)
+            write_log(path, self._run, lineage, history.rows, self._secrets)
+            self.receipt = replace(
+                self.receipt, resumed=lineage.resumed, forked_from=lineage.forked_from
+            )
+            if history.gap:
+                self._note_gap(name, history.gap)
+
+    def fetch_files(self) -> None:
+        files = wanted_files(self._run)
+        files.setdefault(CONSOLE, [])
+        # W&B uploads the console as a file when a job ends, and a resumed job replaces that file.
+        needs_lines = not files[CONSOLE] or self._run.state != "finished" or self.receipt.resumed
+        for name, parts in files.items():
+            with_lines = name == CONSOLE and needs_lines
+            versions = [(part.name, part.size, part.md5, part.updated_at) for part in parts]
+            if not (
+                path := self._stage(name, stamp(versions, with_lines and self.receipt.run_stamp))
+            ):
+                continue
+            with path.open("wb") as target:
+                if name == CONSOLE:
+                    is_whole = not with_lines or self._log_lines(target)
+                    self.receipt = replace(self.receipt, console_is_whole=is_whole)
+                for part in parts:
+                    download(part, target, self._secrets)
+
+    def commit(self) -> None:
+        if self.receipt == self._old and not self._staged:
+            return
+        # Until the new receipt is written, the folder counts as not fetched.
+        (self._folder / cache.RECEIPT).unlink(missing_ok=True)
+        for name, path in self._staged.items():
+            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.replace(self._folder / name)
+        current = {self._folder / name for name in self.receipt.file_stamps}
+        for path in [path for path in self._folder.rglob("*") if path.is_file()]:
+            if path not in current:
+                path.unlink()
+        cache.save(self._folder / cache.RECEIPT, self.receipt)
+
+    def _stage(self, name: str, version: str) -> Path | None:
+        """Where to write the file, unless the folder has this version of it."""
+        self.receipt.file_stamps[name] = version
+        if self._old.file_stamps.get(name) == version and (self._folder / name).is_file():
+            return None
+        return self._staged.setdefault(name, self._staging / str(len(self._staged)))
+
+    def _log_lines(self, target: BinaryIO) -> bool:
+        from wandb.errors import CommError
+
+        try:
+            return write_log_lines(self._run, target, self._secrets)
+        except CommError as error:  # the history and the files may still show a fault
+            self._note_gap(CONSOLE, f"its console is missing ({self._secrets.cause(error)})")
+            return False
+
+    def _note_gap(self, name: str, gap: str) -> None:
+        self.gaps.append(gap)
+        self.receipt.file_stamps[name] = "incomplete"  # so the next audit tries again
