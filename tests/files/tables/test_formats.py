@@ -6,6 +6,7 @@ import json
 import lzma
 from datetime import datetime
 
+import numpy as np
 import pandas as pd
 import pyarrow
 import pytest
@@ -29,6 +30,8 @@ WRITERS = {
     "lines.json": lambda path: FRAME.to_json(path, orient="records", lines=True),
     "records.json": lambda path: FRAME.to_json(path, orient="records", indent=2),
     "columns.json": FRAME.to_json,
+    "array.jsonl": lambda path: FRAME.to_json(path, orient="records", indent=2),
+    "wrapped.json": lambda path: path.write_text(f'{{"rows": {FRAME.to_json(orient="records")}}}'),
     "split.json": lambda path: FRAME.to_json(path, orient="split"),
     "xlsx": lambda path: FRAME.to_excel(path, index=False, startrow=2, startcol=1),
 }
@@ -191,3 +194,37 @@ def test_a_workbooks_error_cell_is_a_diverged_value(tmp_path):
 def test_invalid_json_without_our_columns_is_no_table(tmp_path):
     (tmp_path / "t.json").write_text('{"include": ["src", // a comment\n]}')
     assert find_tables(tmp_path / "t.json", has_loss) == []
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [{}, {"late": 1}, {"loss": "NaN"}, {"loss": float("nan")}, {"step": 0.5}, {"id": {"a": 1}}],
+)
+@pytest.mark.parametrize("end", ["\n", "", '\n{"loss": 0.'])
+def test_long_json_lines_with_one_odd_line_in_the_middle(tmp_path, odd, end):
+    rows = [
+        {"id": "2025-03-11", "step": n, "loss": None if n % 3 else n / 7} for n in range(50_000)
+    ]
+    rows[25_000] |= odd
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)) + end)
+    table = read_table(find_table(tmp_path / "t.jsonl", has_loss), bool)
+    assert (table.rows, table.cut, table.cells("id")[0]) == (50_000, len(end) > 1, "2025-03-11")
+    for name in {"step", "loss", *odd} - {"id"}:
+        filled = {n: float(r[name]) for n, r in enumerate(rows) if r.get(name) is not None}
+        np.testing.assert_equal(table.numbers(name), (list(filled), list(filled.values())))
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_slice_of_a_long_sparse_table(tmp_path, kind):
+    frame = pd.DataFrame({"loss": [None if n % 3 else n / 8 for n in range(300_000)]})
+    getattr(frame.assign(step=frame.index), f"to_{kind}")(tmp_path / f"t.{kind}")
+    table = read(tmp_path / f"t.{kind}").sliced(5, 299_998)
+    rows, values = table.numbers("loss")
+    np.testing.assert_equal((rows + 5, values * 8), [np.arange(6, 299_998, 3)] * 2)
+    assert table.texts("step")[:2] == ["5", "6"]
+
+
+def test_a_pasted_json_table_is_refused_and_not_passed_over(tmp_path):
+    (tmp_path / "t.json").write_text('```json\n[{"loss": 1}]\n```\n')
+    with pytest.raises(Unopenable, match="no valid JSON"):
+        find_tables(tmp_path / "t.json", has_loss)

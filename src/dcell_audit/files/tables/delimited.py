@@ -3,11 +3,14 @@
 import csv
 import io
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from dcell_audit.files import limits
 from dcell_audit.files.tables import unpacking
+from dcell_audit.files.tables.columns import NumbersFromText, plain_numbers
 from dcell_audit.files.tables.grid import HEADER_ROWS, Grid
 from dcell_audit.files.tables.last_row import ends_inside_a_number
 from dcell_audit.files.tables.table import Accepts, Table, Wanted, column_name, wanted_columns
@@ -47,34 +50,50 @@ class Delimited:
 
     def _read_regular(self, data: bytes, wanted: Wanted) -> tuple[Table, str, bool] | None:
         """The quick way, for one header over rows of its width. Returns as `_read_rows` does."""
+        from pyarrow import ArrowInvalid
+
+        picked = wanted_columns(self.names, wanted)
+        texts = cache(lambda: self._parse(data, picked, "string"))
+
+        def text(name: str) -> Any:
+            return texts()[name]
+
+        try:
+            numbers = self._parse(data, picked, "float64")
+            columns: dict[str, Any] = {
+                n: NumbersFromText(numbers[n], partial(text, n)) for n in picked
+            }
+        except ArrowInvalid:
+            try:
+                columns = texts()
+            except ArrowInvalid:
+                return None
+        # A second header would put a name into every column.
+        rows = next((len(column) for column in columns.values() if plain_numbers(column)), None)
+        return None if rows is None else (Table(columns, rows), self.names[-1], False)
+
+    def _parse(self, data: bytes, picked: dict[str, int], kind: str) -> dict[str, Any]:
         import pyarrow
         from pyarrow import csv as arrow_csv
 
-        picked = {str(at): name for name, at in wanted_columns(self.names, wanted).items()}
-        try:
-            parsed = arrow_csv.read_csv(
-                pyarrow.BufferReader(data),
-                arrow_csv.ReadOptions(
-                    skip_rows=self.skipped_lines,
-                    column_names=[str(at) for at in range(len(self.names))],
-                    block_size=4 * limits.MIB,
-                ),
-                arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=b'"' in data),
-                arrow_csv.ConvertOptions(
-                    include_columns=list(picked),
-                    column_types=dict.fromkeys(picked, "string"),  # or the id 014e5678 is a number
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
-        except pyarrow.ArrowInvalid:
-            return None
+        positions = [str(at) for at in picked.values()]
+        parsed = arrow_csv.read_csv(
+            pyarrow.BufferReader(data),
+            arrow_csv.ReadOptions(
+                skip_rows=self.skipped_lines,
+                column_names=[str(at) for at in range(len(self.names))],
+                block_size=2 * limits.MIB,
+            ),
+            arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=b'"' in data),
+            arrow_csv.ConvertOptions(
+                include_columns=positions,
+                column_types=dict.fromkeys(positions, kind),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
         limits.check(parsed.num_rows * len(picked), limits.TABLE_CELLS, "cells")
-        table = Table(dict(zip(picked.values(), parsed.columns, strict=False)), parsed.num_rows)
-        # A second header would put a name into every column.
-        if not any(map(table.holds_plain_numbers, table.columns)):
-            return None
-        return table, self.names[-1], False
+        return dict(zip(picked, parsed.columns, strict=False))
 
     def _read_rows(self, data: bytes, wanted: Wanted) -> tuple[Table, str, bool]:
         """The table, the column of its last cell, and whether only its last row is short."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import msgspec
 
 from dcell_audit.files import limits
 from dcell_audit.files.nested import flatten
-from dcell_audit.files.tables import unpacking
+from dcell_audit.files.tables import flat_lines, unpacking
 from dcell_audit.files.tables.table import Accepts, Table, Unopenable, Wanted, column_name
 
 Row = dict[str, Any]
@@ -22,6 +22,7 @@ Row = dict[str, Any]
 _SAMPLED_ROWS = 1000
 _TWO_LINES_OF_OBJECTS = re.compile(r"\s*\{.*\}\s*\n\s*\{")
 _ARRAY_OF_OBJECTS = re.compile(r"\s*\[\s*(?=\{)")
+_NO_JSON = re.compile(r"\s*[`#/]")  # a pasted code fence, or a comment
 _STRING = re.compile(r'"([^"]*)"')
 _NEXT_ITEM = re.compile(r"\s*,\s*")
 # An object of columns, as lists or as pandas writes them, or one with "columns" and "data".
@@ -38,8 +39,10 @@ class JsonLines:
     sheet: None = None
 
     @classmethod
-    def find(cls, path: Path, accepts: Accepts) -> "list[JsonLines]":
+    def find(cls, path: Path, accepts: Accepts) -> "list[JsonDocument] | list[JsonLines]":
         text = unpacking.head_text(path)
+        if _ARRAY_OF_OBJECTS.match(text):
+            return JsonDocument.find(path, accepts)
         if len(text) > unpacking.HEAD_BYTES / 4 and "\n" not in text:  # a letter has up to 4 bytes
             text = unpacking.as_text(unpacking.contents(path))
         keys: Row = {}
@@ -54,7 +57,10 @@ class JsonLines:
 
     def read(self, wanted: Wanted) -> Table:
         data = unpacking.contents(self.path).rstrip(b"\0")
-        with suppress(ValueError, RecursionError):  # the quick way, for strict and whole JSON
+        if (flat := flat_lines.arrow_table(data)) is not None:
+            named = zip(map(column_name, flat.column_names), flat.columns, strict=True)
+            return Table({name: column for name, column in named if wanted(name)}, flat.num_rows)
+        with suppress(ValueError, RecursionError):  # all lines at once, for strict and whole JSON
             rows = msgspec.json.Decoder(Row).decode_lines(data)
             return _table(rows if data.count(b"{") == len(rows) else map(flatten, rows), wanted)
         lines = list(_lines(unpacking.as_text(data)))
@@ -74,7 +80,8 @@ class JsonDocument:
         if _TWO_LINES_OF_OBJECTS.match(text):
             return JsonLines.find(path, accepts)
         array = _ARRAY_OF_OBJECTS.match(text)
-        if not (array or _OBJECT_OF_COLUMNS.match(text) or _TENSORBOARD_ROWS.match(text)):
+        may_be_table = array or _OBJECT_OF_COLUMNS.match(text) or _TENSORBOARD_ROWS.match(text)
+        if not may_be_table and not _NO_JSON.match(text):
             return []
         try:
             rows = (array and list(_first_items(text, array.end()))) or _document_rows(path)
@@ -97,7 +104,8 @@ def _table(flat_rows: Iterable[Row], wanted: Wanted) -> Table:
         every_key.update(row)
     keys = [key for key in every_key if wanted(column_name(key))]
     limits.check(len(rows) * len(keys), limits.TABLE_CELLS, "cells")
-    return Table({column_name(key): [row.get(key) for row in rows] for key in keys}, len(rows))
+    columns = {column_name(key): list(map(dict.get, rows, repeat(key))) for key in keys}
+    return Table(columns, len(rows))
 
 
 def _decode(text: str) -> Any:
@@ -165,6 +173,8 @@ def _rows_of_columns(document: Row) -> list[Row]:
                 by_label.setdefault(label, {})[name] = cell
         return list(by_label.values())
     lists = {name: column for name, column in document.items() if isinstance(column, list)}
+    if len(lists) == 1 and all(isinstance(row, dict) for row in next(iter(lists.values()))):
+        return list(*lists.values())  # as in {"history": [...]}
     if len({len(column) for column in lists.values()}) > 1:
         return []  # nothing says which values were logged together
     return [dict(zip(lists, cells, strict=True)) for cells in zip(*lists.values(), strict=True)]

@@ -10,6 +10,7 @@ import numpy as np
 from dcell_audit.core.arrays import Array
 from dcell_audit.files import limits
 from dcell_audit.files.tables.cells import CellError, parse_numbers, tidy
+from dcell_audit.files.tables.columns import plain_numbers
 
 Accepts = Callable[[list[str]], bool]  # says whether these column names are the header sought
 Wanted = Callable[[str], object]  # says whether a column is worth reading
@@ -34,7 +35,7 @@ def wanted_columns(names: list[str], wanted: Wanted) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Table:
-    columns: dict[str, Any]  # by name as written: a pyarrow column, or a list of Python values
+    columns: dict[str, Any]  # by name as written: of the kinds in `columns.py`
     rows: int
     comma_is_decimal: bool = False
     cut: bool = False  # the file ends inside a row, which is left out
@@ -53,12 +54,9 @@ class Table:
         restarts = tuple(row - start for row in self.restarts if start < row < stop)
         return replace(self, columns=columns, rows=stop - start, restarts=restarts)
 
-    def holds_plain_numbers(self, name: str) -> bool:
-        return _plain_numbers(self.columns[name]) is not None
-
     def numbers(self, name: str, *, whole: bool = False) -> tuple[Array, Array]:
         """The rows in which the column is not blank, and its values there."""
-        plain = _plain_numbers(self.columns[name])
+        plain = plain_numbers(self.columns[name])
         if plain is not None and not (whole and (plain[1] != np.floor(plain[1])).any()):
             return plain
         filled = {row: text for row, text in enumerate(self.texts(name)) if text is not None}
@@ -72,17 +70,3 @@ class Table:
                 f"column {name!r}, data row {rows[error.index] + 1}: {error}"
             ) from None
         return np.array(rows, np.int64), np.array(values, np.float64)
-
-
-def _plain_numbers(column: Any) -> tuple[Array, Array] | None:
-    """The quick way, for a column that needs no tidying."""
-    try:
-        if isinstance(column, list):
-            rows = [row for row, cell in enumerate(column) if cell is not None]
-            return np.array(rows, np.int64), np.array([float(column[row]) for row in rows])
-        # DLPack, since pyarrow's own conversions to NumPy import pandas.
-        present = np.from_dlpack(column.is_valid().cast("uint8").combine_chunks())
-        values = np.from_dlpack(column.drop_null().cast("float64").combine_chunks())
-        return present.nonzero()[0], values
-    except (ValueError, TypeError, NotImplementedError):
-        return None

@@ -75,11 +75,12 @@ def as_text(data: bytes) -> str:
 
 def head_text(path: Path) -> str:
     """The head, in which a stray letter of another encoding does not hide the column names."""
-    data = head(path)
-    # No text holds a zero byte, save at the end of a file whose machine crashed. UTF-16 does.
-    if b"\0" in data[:1024].rstrip(b"\0"):
+    text = head(path).decode("utf-8-sig", errors="replace")
+    start = text[:1024].rstrip("\0")  # a crash can leave zeros at the end
+    # In UTF-16 every other byte is zero, and in packed data about as many are no UTF-8.
+    if start.count("\0") + start.count("\ufffd") > len(start) / 4:
         raise Unopenable(NOT_UTF8)
-    return data.decode("utf-8-sig", errors="replace")
+    return text
 
 
 def _unpack(path: Path, most: int) -> bytes:
