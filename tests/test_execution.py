@@ -10,13 +10,13 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
+from dcell_audit.engine.judgement import Options
 from distributed import Client
 
 from dcell_audit import UsageError, audit
 from dcell_audit.core import progress
 from dcell_audit.engine import cluster as cluster_module
 from dcell_audit.engine import execution
-from dcell_audit.engine.judgement import Options
 from dcell_audit.reports import render
 from dcell_audit.runs.discovery import discover
 from dcell_audit.runs.grouping import group_parts

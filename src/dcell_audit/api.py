@@ -1,24 +1,73 @@
 """The audit as one call."""
 
 import os
+import re
 import shlex
+import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dcell_audit import __version__
 from dcell_audit.core.errors import UsageError
-from dcell_audit.core.results import Audit, RunResult
+from dcell_audit.core.results import Results, RunResult
+from dcell_audit.core.words import day
+from dcell_audit.dcell.case import Inputs
 from dcell_audit.dcell.replay.splits import find_splits
+from dcell_audit.engine.audit_job import is_no_run
 from dcell_audit.engine.execution import run_jobs
-from dcell_audit.engine.judgement import Options
-from dcell_audit.gate.decision import apply_policy
-from dcell_audit.gate.policy import Policy, load_policy
-from dcell_audit.runs.checkpoints import checkpoints_under, with_checkpoints
-from dcell_audit.runs.discovery import discover
-from dcell_audit.runs.grouping import group_parts
+from dcell_audit.engine.faults import VOCABULARY
+from dcell_audit.engine.lineage import with_lineage
+from dcell_audit.engine.options import Options
+from dcell_audit.files.git import Revision
+from dcell_audit.gate.decision import apply_policy, recency
+from dcell_audit.gate.options import policy_words
+from dcell_audit.gate.policy import Policy
+from dcell_audit.gate.policy_file import load_policy
+from dcell_audit.runs.jobs import find_jobs
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True)
+class Audit(Results):
+    """What `audit()` returns. Iterate over it for the runs, worst first, or index it by run id."""
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per run."""
+        import pandas as pd
+
+        plain = ["id", "loss", "status", "basis", "regimes", "alpha", "gate", "gpu_hours"]
+        rows = [
+            [*(getattr(run, name) for name in plain), tuple(f.rule for f in run.findings)]
+            for run in self.runs
+        ]
+        return pd.DataFrame(rows, columns=[*plain, "rules"]).astype({"status": str})
+
+    def comparisons_frame(self) -> "pd.DataFrame":
+        """One row per comparison and regime."""
+        from dcell_audit.reports.parquet import comparisons_table
+
+        frame: pd.DataFrame = comparisons_table(self).to_pandas()
+        return frame
+
+    def write_report(self, folder: str | Path) -> None:
+        """Write the JSON, Markdown and HTML reports and the comparisons into `folder`."""
+        from dcell_audit.reports.folder import write_report
+
+        write_report(self, Path(folder))
+
+
+def load_report(path: str | Path) -> Audit:
+    """Read a JSON report, of this release or an earlier one, back into results."""
+    from dcell_audit.reports.json_report import read_report
+
+    return read_report(Path(path), Audit)
 
 
 def audit(
@@ -27,6 +76,7 @@ def audit(
     data: Paths = (),
     checkpoints: Paths = (),
     policy: Policy | str | os.PathLike[str] | None = None,
+    since: date | str | None = None,
     device: str = "cpu",
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -37,6 +87,9 @@ def audit(
 
     `curves=False` leaves out what only the HTML report needs. `progress` is called with the
     numbers of finished and of all runs. A wrong call raises `UsageError`; a bad run is a result.
+
+        for run in audit("runs", data="val.csv", policy=Policy(regime="sum")):
+            print(run.id, run.status)
     """
     given = {
         "": _existing(paths),
@@ -53,28 +106,59 @@ def audit(
         _check_device(device)
     rules = policy or Policy()
     rules = rules if isinstance(rules, Policy) else load_policy(Path(rules))
+    first_day = _first_day(since) if since else None
 
     # Workers may run in another folder, so all work is done on absolute paths.
     roots, sources, elsewhere = ([Path(os.path.abspath(p)) for p in own] for own in given.values())
-    options = Options(tuple(s for path in sources for s in find_splits(path)), device, curves)
-    found = discover(roots)
-    work = group_parts(found.parts)
-    if options.splits:
-        work = with_checkpoints(work, found.checkpoints, checkpoints_under(elsewhere))
+    splits = tuple(split for path in sources for split in find_splits(path))
+    options = Options(Inputs(splits, device, _fix(rules)), curves, first_day)
+    search = find_jobs(roots, elsewhere, VOCABULARY, replays=bool(splits))
+    results: list[RunResult] = []
+    report = progress or (lambda _done, _total: None)
+    report(0, len(search.jobs))
+    for result in run_jobs(search.jobs, options, jobs, scheduler):
+        results.append(result)
+        report(len(results), len(search.jobs))
 
     relative = not any(path.is_absolute() for path in given[""])
     shown: Callable[[str], str] = os.path.relpath if relative else str
-    results: list[RunResult] = []
-    report = progress or (lambda _done, _total: None)
-    report(0, len(work))
-    for result in run_jobs(work, options, jobs, scheduler):
-        results.append(_with_paths(result, shown))
-        report(len(results), len(work))
-    results.sort(key=lambda run: (run.status.rank, run.id))
-    notes = tuple(
-        f"{shown(str(path))} is no log and was passed over." for path in found.passed_over
+    runs, notes = _listed(with_lineage(results, search.origins), first_day)
+    notes += [f"{shown(str(path))} is no log and was passed over." for path in search.passed_over]
+    settings = ["--since", first_day] if first_day else []
+    settings += ["--device", device] * (device != "cpu") + policy_words(rules)
+    found = Audit(
+        tuple(_with_paths(run, shown) for run in runs),
+        __version__,
+        _command(given, settings),
+        tuple(notes),
+        recency(runs, rules),
     )
-    return apply_policy(Audit(tuple(results), __version__, _command(given, device), notes), rules)
+    return apply_policy(found, rules, is_partial=first_day is not None)
+
+
+def _first_day(since: date | str) -> str:
+    text = since.isoformat()[:10] if isinstance(since, date) else since.strip()
+    try:
+        if days := re.fullmatch(r"(\d{1,4})d", text):
+            return str(day(time.time() - int(days[1]) * 86400))
+        return date.fromisoformat(text).isoformat()
+    except ValueError:
+        raise UsageError(f"--since takes YYYY-MM-DD or days such as 7d, not {text!r}") from None
+
+
+def _fix(policy: Policy) -> Revision | None:
+    if policy.fixed_in is None:
+        return None
+    return Revision.find(Path(os.path.abspath(policy.repo or ".")), policy.fixed_in)
+
+
+def _listed(results: list[RunResult], first_day: str | None) -> tuple[list[RunResult], list[str]]:
+    """The runs to report, worst first, and a note on those left out."""
+    recent = [run for run in results if not (first_day and run.ended and run.ended < first_day)]
+    old = len(results) - len(recent)
+    notes = [f"Runs that ended before {first_day} were left out: {old:,}."] if old else []
+    runs = [run for run in recent if not is_no_run(run)]
+    return sorted(runs, key=lambda run: (run.status.rank, run.id)), notes
 
 
 def _existing(paths: Paths) -> list[Path]:
@@ -94,13 +178,13 @@ def _check_device(device: str) -> None:
         raise UsageError(f"cannot use device {device!r}: {str(error).splitlines()[0]}") from None
 
 
-def _command(given: dict[str, list[Path]], device: str) -> str:
-    """The command that gives the same runs. It omits what cannot change them, such as --jobs."""
+def _command(given: dict[str, list[Path]], settings: list[str]) -> str:
+    """The command that gives the same result. It omits what cannot change that, such as --jobs."""
     words = ["dcell-audit"]
     for option, paths in given.items():
         for path in map(str, paths):
             words += filter(None, [option, f"./{path}" if path.startswith("-") else path])
-    return shlex.join(words + ["--device", device] * (device != "cpu"))
+    return shlex.join(words + settings)
 
 
 def _with_paths(run: RunResult, shown: Callable[[str], str]) -> RunResult:
@@ -109,6 +193,7 @@ def _with_paths(run: RunResult, shown: Callable[[str], str]) -> RunResult:
         run,
         findings=tuple(replace(f, file=f.file and shown(f.file)) for f in run.findings),
         comparisons=tuple(replace(row, source=sources[row.source]) for row in run.comparisons),
+        evidence=tuple(replace(e, file=e.file and shown(e.file)) for e in run.evidence),
         samples=run.samples and shown(run.samples),
         inputs=tuple(replace(file, path=shown(file.path)) for file in run.inputs),
     )

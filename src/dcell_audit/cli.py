@@ -1,13 +1,14 @@
 """The command: options and exit status."""
 
 import gc
+import logging
 import os
 import shlex
 import sys
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -15,6 +16,9 @@ from typer import Argument, Option
 from dcell_audit import __version__
 from dcell_audit.core.errors import UsageError
 from dcell_audit.reports.safe_text import printable
+
+if TYPE_CHECKING:
+    from dcell_audit.gate.policy import Policy
 
 _WRONG_CALL, _INTERRUPTED = 2, 130
 
@@ -50,20 +54,44 @@ def command(
     report: Annotated[
         Path | None, _option("Write the HTML, Markdown, JSON and Parquet report here.", "DIR")
     ] = None,
+    since: Annotated[
+        str | None, _option("Leave out runs that ended before YYYY-MM-DD, or 7d ago.", "DATE")
+    ] = None,
     policy: Annotated[
-        Path | None, _option("Policy file (default: the nearest pyproject.toml).", "FILE")
+        Path | None, _option("Policy file (default: the nearest pyproject.toml with one).", "FILE")
+    ] = None,
+    no_policy: Annotated[bool, Option("--no-policy", help="Look for no policy file.")] = False,
+    trust_config: Annotated[
+        bool | None, _option("Whether a run may pass on a valid config that its logs agree with.")
+    ] = None,
+    fixed_in: Annotated[
+        str | None, _option("The commit that fixed the loss, to judge each run's commit by.", "REV")
+    ] = None,
+    repo: Annotated[
+        str | None, _option("The git repository for --fixed-in (default: this folder).", "DIR")
     ] = None,
     regime: Annotated[Regime | None, _option("The regime that DCell runs must use.")] = None,
     alpha: Annotated[float | None, _option("The alpha that DCell runs must use.", "X")] = None,
     require_recomputed: Annotated[
-        bool | None, _option("Whether a pass must rest on recomputation.")
+        bool | None, _option("Whether a pass must rest on checkpoints or captures.")
+    ] = None,
+    require_recent: Annotated[
+        float | None, _option("Fail unless some run logged within so many days.", "DAYS")
+    ] = None,
+    accept: Annotated[
+        list[str] | None, _option("Accept one finding. Repeatable.", "RUN:RULE:REASON")
     ] = None,
     accept_current: Annotated[
         str | None, _option("Add today's findings to the policy file as accepted.", "REASON")
     ] = None,
     device: Annotated[str, _option("Where to replay: cpu (default) or cuda.", "NAME")] = "cpu",
-    jobs: Annotated[int | None, _option("Local processes (default: as pays).", "N")] = None,
+    jobs: Annotated[
+        int | None, _option("Number of processes (default: by the size of the work).", "N")
+    ] = None,
     scheduler: Annotated[str | None, _option("Audit on this Dask cluster.", "ADDRESS")] = None,
+    verbose: Annotated[
+        bool, Option("--verbose", "-v", help="Log what was found, tried and passed over.")
+    ] = False,
     version: Annotated[
         bool, Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
     ] = False,
@@ -74,44 +102,53 @@ def command(
     or nothing was audited; 2 for a wrong call; else 0.
     """
     from dcell_audit.api import audit
-    from dcell_audit.gate.decision import apply_policy, open_findings
-    from dcell_audit.gate.policy import Policy, add_acceptances, find_policy_file, load_policy
+    from dcell_audit.gate.decision import open_findings, with_acceptances
+    from dcell_audit.gate.options import parse_acceptance
+    from dcell_audit.gate.policy_file import add_acceptances
     from dcell_audit.reports import github, render
     from dcell_audit.reports.folder import check_destination
     from dcell_audit.reports.progress import progress_bar
 
-    policy_file = policy or find_policy_file()
+    if verbose:
+        _log_to_stderr()
+    rules, policy_file = _policy(policy, searches=not no_policy, adds=accept_current is not None)
     if accept_current is not None and not (policy_file and accept_current.strip()):
         raise UsageError("--accept-current needs a reason, and a pyproject.toml or --policy FILE")
-    to_create = accept_current and policy_file and not policy_file.exists()
-    rules = load_policy(policy_file) if policy_file and not to_create else Policy()
     flags: dict[str, Any] = {
         "regime": regime,
         "alpha": alpha,
         "require_recomputed": require_recomputed,
+        "trust_config": trust_config,
+        "fixed_in": fixed_in,
+        "repo": repo,
+        "require_recent": require_recent,
+        "accept": (*rules.accept, *map(parse_acceptance, accept or ())),
     }
-    flags = {name: value for name, value in flags.items() if value is not None}
-    rules = replace(rules, **flags)
+    rules = replace(rules, **{name: value for name, value in flags.items() if value is not None})
     if report:
         check_destination(report)
 
     with progress_bar() as progress:
-        plain = audit(
+        result = audit(
             paths,
             data=data or (),
             checkpoints=checkpoints or (),
+            policy=rules,
+            since=since,
             device=device,
             jobs=jobs,
             scheduler=scheduler,
             curves=report is not None,
             progress=progress,
         )
-    plain = replace(plain, command=plain.command + _policy_words(policy, flags))
-    result = apply_policy(plain, rules)
     if accept_current and policy_file and (entries := open_findings(result, accept_current)):
         add_acceptances(policy_file, entries)
         print(printable(f"Accepted {len(entries)} findings in {policy_file}."), file=sys.stderr)
-        result = apply_policy(plain, replace(rules, accept=(*rules.accept, *entries)))
+        result = with_acceptances(result, entries)
+        if not rules.file:
+            result = replace(
+                result, command=f"{result.command} --policy {shlex.quote(str(policy_file))}"
+            )
 
     _print(render(result, format))
     if report:
@@ -121,15 +158,29 @@ def command(
     raise typer.Exit(result.exit_status)
 
 
-def _policy_words(policy: Path | None, flags: dict[str, Any]) -> str:
-    words = ["--policy", str(policy)] if policy else []
-    for name, value in flags.items():
-        option = name.replace("_", "-")
-        is_switch = isinstance(value, bool)
-        words += (
-            [f"--{'' if value else 'no-'}{option}"] if is_switch else [f"--{option}", str(value)]
-        )
-    return "".join(f" {shlex.quote(word)}" for word in words)
+def _policy(given: Path | None, *, searches: bool, adds: bool) -> "tuple[Policy, Path | None]":
+    """The policy, and the file that new acceptances go to. `adds` lets that file be a new one."""
+    from dcell_audit.gate.policy import Policy
+    from dcell_audit.gate.policy_file import find_policy_file, load_policy, pyproject_files
+
+    path = given
+    if searches and not given:
+        found = find_policy_file() or next(iter(pyproject_files() if adds else ()), None)
+        path = Path(os.path.relpath(found)) if found else None
+    is_new = adds and path and not path.exists()
+    return load_policy(path) if path and not is_new else Policy(), path
+
+
+def _log_to_stderr() -> None:
+    class Formatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            lines = super().format(record).split("\n")
+            return "\n".join(f"dcell-audit: {printable(line)}" for line in lines)
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(Formatter())
+    logging.getLogger("dcell_audit").addHandler(handler)
+    logging.getLogger("dcell_audit").setLevel(logging.DEBUG)
 
 
 def _print(text: str) -> None:

@@ -2,10 +2,10 @@ import struct
 
 import pytest
 import yaml
+from dcell_audit.runs.yaml_config import read_yaml
 
 from dcell_audit import audit
 from dcell_audit.runs import tensorboard
-from dcell_audit.runs.yaml_config import read_yaml
 
 from helpers import logs
 from helpers.fixtures import FIXTURES, only, rules

@@ -1,44 +1,22 @@
 """What an audit returns. The JSON report is these classes, field for field."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import StrEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, TypeVar
 
-if TYPE_CHECKING:
-    import pandas as pd
+from dcell_audit.core.evidence import Evidence
+from dcell_audit.core.status import Gate, Status, worst_gate
 
 SCHEMA_VERSION = 1
 
-Loss = Literal["dcell", "group_dro"]
+Loss = Literal["dcell", "group_dro", "other"]
 Basis = Literal["logs", "recomputed"]
-Gate = Literal["fail", "undecided", "pass"]
-
-
-class Status(StrEnum):
-    """Worst first."""
-
-    AFFECTED = "affected"
-    MISMATCH = "mismatch"
-    UNREADABLE = "unreadable"
-    INCONCLUSIVE = "inconclusive"
-    UNAFFECTED = "unaffected"
-    SKIPPED = "skipped"
-
-    @property
-    def rank(self) -> int:
-        return list(Status).index(self)
-
-    @property
-    def gate(self) -> Gate:
-        if self in (Status.AFFECTED, Status.MISMATCH):
-            return "fail"
-        return "undecided" if self in (Status.UNREADABLE, Status.INCONCLUSIVE) else "pass"
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that the audit found, and what to do about it."""
+
     rule: str
     message: str
     next_step: str
@@ -46,6 +24,8 @@ class Finding:
     evidence: dict[str, int | float | None] = field(default_factory=dict)
     file: str | None = None
     accepted: str | None = None  # the reason that a policy gives for accepting it
+    status: Status | None = None  # the one that it implies; None for a remark
+    part: int | None = None  # set where a run has several parts and this is about one
 
 
 @dataclass(frozen=True)
@@ -100,6 +80,41 @@ class BestEpoch:
 
 
 @dataclass(frozen=True)
+class Validation:
+    """The scores that one validation logged."""
+
+    epoch: int | None
+    step: int
+    loss: float | None
+    mse: float | None
+    pearson: float | None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The validations that people cite."""
+
+    best: Validation  # by MSE
+    best_by_loss: Validation | None
+    last: Validation
+
+
+@dataclass(frozen=True)
+class PartResult:
+    """The verdict on a stretch of training. Each restart, resume or config update begins one."""
+
+    number: int
+    status: Status
+    basis: Basis = "logs"
+    regimes: tuple[str, ...] = ()
+    alpha: float | None = None
+    declared: str | None = None
+    steps: tuple[int, int] | None = None  # the first and the last
+    started: str | None = None
+    commit: str | None = None
+
+
+@dataclass(frozen=True)
 class InputFile:
     path: str
     sha256: str
@@ -118,6 +133,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class RunResult:
+    """The verdict on one training job, with its evidence and figures."""
+
     id: str
     loss: Loss | None
     status: Status
@@ -137,24 +154,29 @@ class RunResult:
     ranks: tuple[str, ...] = ()  # ids of the job's other ranks
     samples: str | None = None  # the table or split that the replay used
     inputs: tuple[InputFile, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
+    parts: tuple[PartResult, ...] = ()
+    scores: Scores | None = None
+    ended: str | None = None  # the date of the last thing that it logged
+    slurm_job: str | None = None
+    commit: str | None = None
+    origin: str | None = None  # the run or the checkpoint whose weights it began from
     curves: tuple[Curve, ...] = field(default=(), repr=False, compare=False)  # not in the JSON
 
 
-def worst_gate(gates: Iterable[Gate]) -> Gate:
-    seen = set(gates)
-    return "fail" if "fail" in seen else "undecided" if "undecided" in seen else "pass"
-
-
 @dataclass(frozen=True)
-class Audit:
+class Results:
+    """All that an audit found. Every report is made from this alone."""
+
     runs: tuple[RunResult, ...]  # worst first
     version: str
     command: str
     notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()  # those about the audit as a whole
 
     @property
     def exit_status(self) -> int:
-        gate = worst_gate(run.gate for run in self.runs)
+        gate = worst_gate([*(run.gate for run in self.runs), *(f.gate for f in self.findings)])
         if gate == "fail":
             return 1
         return 3 if gate == "undecided" or self.nothing_audited else 0
@@ -166,26 +188,14 @@ class Audit:
     def __getitem__(self, run_id: str) -> RunResult:
         return {run.id: run for run in self.runs}[run_id]
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row per run."""
-        import pandas as pd
+    def __iter__(self) -> Iterator[RunResult]:
+        return iter(self.runs)
 
-        plain = ["id", "loss", "status", "basis", "regimes", "alpha", "gate", "gpu_hours"]
-        rows = [
-            [*(getattr(run, name) for name in plain), tuple(f.rule for f in run.findings)]
-            for run in self.runs
-        ]
-        return pd.DataFrame(rows, columns=[*plain, "rules"]).astype({"status": str})
+    def __len__(self) -> int:
+        return len(self.runs)
 
-    def comparisons_frame(self) -> "pd.DataFrame":
-        """One row per comparison and regime."""
-        from dcell_audit.reports.parquet import comparisons_table
+    def __contains__(self, run: object) -> bool:
+        return any(run in (own, own.id) for own in self.runs)
 
-        frame: pd.DataFrame = comparisons_table(self).to_pandas()
-        return frame
 
-    def write_report(self, folder: str | Path) -> None:
-        """Write the JSON, Markdown and HTML reports and the comparisons into `folder`."""
-        from dcell_audit.reports.folder import write_report
-
-        write_report(self, Path(folder))
+AnyResults = TypeVar("AnyResults", bound=Results)

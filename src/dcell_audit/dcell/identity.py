@@ -7,21 +7,20 @@ import numpy as np
 
 from dcell_audit.core.arrays import Array
 from dcell_audit.core.results import Finding
-from dcell_audit.core.rules import finding
+from dcell_audit.core.rules import IDENTITY_BROKEN
+from dcell_audit.core.words import percent
+from dcell_audit.dcell.log import Log
+from dcell_audit.dcell.metrics import is_per_step
+from dcell_audit.dcell.rules import PRIMARY_NOT_MSE
 from dcell_audit.runs.history import Series
-from dcell_audit.runs.model import Run
 
 # Relative float32 error: a few roundings in a step, thousands in the sum behind an epoch's mean.
 _STEP, _EPOCH = 2e-5, 1e-4
-STAGES = {
-    "train": _STEP,
-    "val": _EPOCH,
-    "test": _EPOCH,
-    "train_epoch": _EPOCH,
-    "val_step": _STEP,
-    "test_step": _STEP,
-}
-_SAME_ALPHA = 2e-3  # a config's alpha may have been rounded in a table
+# A table that rounds the loss by more than this share could hide a whole auxiliary term.
+_PRECISE = 2e-3
+# Float32 values end in 13 zero bits by chance once in 8,192, so 20 in a row are no accident.
+_FEWEST_DISTINCT = 20
+_ZERO_ALPHA = 1e-3  # an interval of alphas around 0 that is wider than this says nothing
 
 
 class Equation(NamedTuple):
@@ -63,12 +62,12 @@ class Identity:
     resolution: float
 
 
-def check_identity(run: Run) -> Identity:
-    resolution = _resolution(run)
-    equations = [e for stage in STAGES for e in _equations(run, stage, resolution)]
-    measured = [pair for stage in STAGES if (pair := _excess(run, stage, resolution))]
+def check_identity(log: Log) -> Identity:
+    resolution = _resolution(log)
+    equations = [e for stage in log.stages for e in _equations(log, stage, resolution)]
+    measured = [pair for stage in log.stages if (pair := _excess(log, stage, resolution))]
     excesses = [excess for excess, _ in measured]
-    declared = run.settings.alpha
+    declared = log.settings.alpha
     logged = _recover_alpha([e for e in equations if e.factor is None], declared)
     alpha = declared if logged is None else logged
 
@@ -85,9 +84,7 @@ def check_identity(run: Run) -> Identity:
         outside = abs(excess.left) if has_auxiliary is False else -excess.left
         broken.append((excess, np.isfinite(outside) & (outside > excess.left_error)))
     findings = _broken([(e, rows) for e, rows in broken if rows.any()], alpha)
-    if logged and declared is not None and abs(logged - declared) > _SAME_ALPHA * abs(declared):
-        message = f"The logs give alpha = {logged:g}, but the config says {declared:g}."
-        findings.append(finding("alpha-mismatch", message, logged=logged, declared=declared))
+    findings += _primary_against_mse(log, resolution)
 
     checked: dict[str, int] = {}
     for equation in equations + excesses:
@@ -104,26 +101,26 @@ def check_identity(run: Run) -> Identity:
     )
 
 
-def _resolution(run: Run) -> float:
+def _resolution(log: Log) -> float:
     """The relative rounding of a loss that was itself computed in 16 bits."""
-    values = run.history.aligned("train/loss")[0].value.astype(np.float32)
+    values = log.history.aligned("train/loss")[0].value.astype(np.float32)
     bits = values[np.isfinite(values)].view(np.uint32)
-    varied = len(np.unique(bits[:1000])) >= 20
+    varied = len(np.unique(bits[:1000])) >= _FEWEST_DISTINCT
     for precision, unused_bits in (("bf16-true", 16), ("16-true", 13)):
-        if run.settings.precision == precision or (varied and not (bits % 2**unused_bits).any()):
+        if log.trainer.precision == precision or (varied and not (bits % 2**unused_bits).any()):
             return 2.0 ** (unused_bits - 23)
     return 0
 
 
 def _error(stage: str, resolution: float, *terms: Series) -> Array:
-    relative = STAGES[stage] + resolution
+    relative = (_STEP if is_per_step(stage) else _EPOCH) + resolution
     error: Array = sum((relative * abs(term.value) + term.slack for term in terms), np.zeros(1))
     return error
 
 
-def _equations(run: Run, stage: str, resolution: float) -> list[Equation]:
+def _equations(log: Log, stage: str, resolution: float) -> list[Equation]:
     loss, auxiliary = f"{stage}/loss", f"{stage}/auxiliary_loss"
-    primary, weighted = run.primary_metric(stage), f"{stage}/weighted_auxiliary_loss"
+    primary, weighted = log.primary_metric(stage), f"{stage}/weighted_auxiliary_loss"
     equations = []
     for total, base, term, factor in [
         (loss, [primary], auxiliary, None),
@@ -131,8 +128,8 @@ def _equations(run: Run, stage: str, resolution: float) -> list[Equation]:
         (weighted, [], auxiliary, None),
     ]:
         names = [total, *(name or "" for name in base), term]
-        if all(name in run.history for name in names):
-            *left, right = run.history.aligned(*names)
+        if all(name in log.history for name in names):
+            *left, right = log.history.aligned(*names)
             parts_finite = np.isfinite(sum(series.value for series in [*left[1:], right]))
             scaled = term if factor else f"alpha * {term}"
             equations.append(
@@ -151,17 +148,35 @@ def _equations(run: Run, stage: str, resolution: float) -> list[Equation]:
     return equations
 
 
-def _excess(run: Run, stage: str, resolution: float) -> tuple[Equation, Array] | None:
+def _excess(log: Log, stage: str, resolution: float) -> tuple[Equation, Array] | None:
     """The loss less its primary part, and the rows precise enough to call that zero."""
-    primary = run.primary_metric(stage)
-    if primary is None or f"{stage}/loss" not in run.history:
+    primary = log.primary_metric(stage)
+    if primary is None or f"{stage}/loss" not in log.history:
         return None
-    loss, base = run.history.aligned(f"{stage}/loss", primary)
-    precise = loss.slack + base.slack <= 2e-3 * abs(loss.value)
+    loss, base = log.history.aligned(f"{stage}/loss", primary)
+    precise = loss.slack + base.slack <= _PRECISE * abs(loss.value)
     error, zero = _error(stage, resolution, loss, base), np.zeros(len(precise))
     text = f"{stage}/loss = {primary} + a term that is zero when off and never negative"
     excess = loss.value - base.value
     return Equation(stage, text, loss.step, excess, error, zero, zero, 0, zero > 0), precise
+
+
+def _primary_against_mse(log: Log, resolution: float) -> list[Finding]:
+    for stage in log.stages:
+        primary, mse = f"{stage}/primary_loss", log.mse_metric(stage)
+        loss, score = log.history.aligned(primary, mse or "")
+        excess = abs(loss.value - score.value) - _error(stage, resolution, loss, score)
+        if (failed := excess > 0).any():
+            at = int(np.where(failed, excess, -1).argmax())
+            step, given, true = int(loss.step[at]), loss.value[at], score.value[at]
+            message = (
+                f"{primary} differs from the logged MSE on {failed.sum():,} of {len(failed):,} "
+                f"steps. At step {step} it is {given:.6g} and the MSE is {true:.6g}, "
+                f"{percent(abs(given - true) / max(abs(given), abs(true)))} apart. So the primary "
+                "loss is not the MSE of each prediction against its own target."
+            )
+            return [PRIMARY_NOT_MSE.finding(message, step=step, logged=given, mse=true)]
+    return []
 
 
 def _recover_alpha(equations: list[Equation], declared: float | None) -> float | None:
@@ -184,7 +199,7 @@ def _recover_alpha(equations: list[Equation], declared: float | None) -> float |
         if agreeing >= min(allowing.max(), len(low) / 2):
             return declared
     if start <= 0 <= end:
-        return 0.0 if end < 1e-3 else None
+        return 0.0 if end < _ZERO_ALPHA else None
     candidates = (float(f"{(start + end) / 2:.{digits}g}") for digits in range(1, 18))
     return next(alpha for alpha in candidates if start <= alpha <= end)
 
@@ -207,4 +222,4 @@ def _broken(misses: list[tuple[Equation, Array]], alpha: float | None) -> list[F
         f"{'' if alpha is None else f' with alpha = {alpha:g}'}. At step {step}, {size}."
     )
     evidence = {"failed": count, "steps": len(rows), "miss": miss[worst], "tolerance": error}
-    return [finding("identity-broken", message, None, step=step, **evidence)]
+    return [IDENTITY_BROKEN.finding(message, None, step=step, **evidence)]

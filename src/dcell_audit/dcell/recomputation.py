@@ -1,105 +1,121 @@
-"""What a DCell run's checkpoints and captures show together."""
+"""Recompute a run's captures and checkpoints, and say which of them could not be used."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from dcell_audit.core.results import Finding
-from dcell_audit.core.rules import finding, problem_findings
-from dcell_audit.dcell.fit import Fit, Outcome, fit_point
-from dcell_audit.dcell.identity import Identity
-from dcell_audit.dcell.replay.recomputed import REGIMES, Recomputed
-from dcell_audit.engine.judgement import Options
-from dcell_audit.runs.model import Problem, Run
+from dcell_audit.core.rules import CAPTURE_UNREADABLE, Problem, problem_findings
+from dcell_audit.core.words import percent
+from dcell_audit.dcell import rules
+from dcell_audit.dcell.case import Case, Inputs
+from dcell_audit.dcell.fit import Fit, fit_point
+from dcell_audit.dcell.replay.recomputed import Recomputed
+from dcell_audit.files.capture_paths import export_captures, run_captures
+from dcell_audit.runs.model import Job
 
 
 @dataclass
 class Recomputation:
-    fits: list[Fit] = field(default_factory=list)
+    fits: list[Fit] = field(default_factory=list)  # those whose samples and weights are the run's
     findings: list[Finding] = field(default_factory=list)  # on the inputs, not on the loss
     files: list[Path] = field(default_factory=list)
     digests: dict[Path, str] = field(default_factory=dict)
 
-    def having(self, *outcomes: Outcome) -> list[Fit]:
-        return [fit for fit in self.fits if fit.outcome in outcomes]
 
-    @property
-    def usable(self) -> list[Fit]:
-        """The steps whose primary loss shows that the right samples were evaluated."""
-        return self.having("fits", "other-order", "no-regime", "unexplained")
-
-    @property
-    def standing(self) -> tuple[str, ...]:
-        fits = self.having("fits", "other-order")
-        return tuple(r for r in REGIMES if fits and all(r in fit.regimes for fit in fits))
-
-
-def recompute(run: Run, identity: Identity, options: Options) -> Recomputation:
-    result, problems = Recomputation(), list[Problem]()
-    points: list[Recomputed] = []
-    if run.captures:
-        from dcell_audit.dcell.replay.captures import recompute_captures
-
-        captured = recompute_captures(run)
-        points, problems, result.files = captured.steps, captured.problems, captured.files
-    if options.splits and run.checkpoints:
-        from dcell_audit.dcell.replay.validation import Replayer
-
-        replayer = Replayer(run, options.splits, options.device)
-        for point in replayer.replay():
-            points.append(point)
-            result.files += filter(None, [point.source, point.samples])
-        problems += replayer.problems
-        result.digests = replayer.digests
-    elif options.splits:
-        result.findings.append(finding("no-checkpoint", "No checkpoint of this run was found."))
-    result.fits = [fit_point(run, point, identity.alpha, identity.resolution) for point in points]
-    if result.having("other-samples") and not any(fit.exact for fit in result.fits):
-        # Without an exact step to vouch for the samples, a near miss elsewhere is only luck.
-        result.fits = result.having("other-samples")
-    result.findings += problem_findings(problems)
-    for fit in result.having("other-samples")[:1]:
-        result.findings.append(_other_samples(fit))
+def recompute(job: Job, cases: Mapping[int, Case], inputs: Inputs) -> Recomputation:
+    result = Recomputation()
+    folders = [folder for run_folder in job.folders for folder in run_captures(run_folder)]
+    exports = (file for file in job.files if file.kind in ("history", "chart"))
+    folders += (export_captures(file.path, file.id or file.name or "") for file in exports)
+    if folders := [folder for folder in dict.fromkeys(folders) if folder.is_dir()]:
+        _add_captures(result, folders, cases)
+    if inputs.splits and job.checkpoints:
+        _add_checkpoints(result, job, cases, inputs)
+    elif inputs.splits:
+        result.findings.append(rules.NO_CHECKPOINT.finding("No checkpoint of this run was found."))
     return result
 
 
-def _other_samples(fit: Fit) -> Finding:
+def _fitted(points: list[Recomputed], cases: Mapping[int, Case]) -> list[Fit]:
+    return [fit_point(cases[p.part].log, cases[p.part].identity, p) for p in points]
+
+
+def _add_captures(result: Recomputation, folders: list[Path], cases: Mapping[int, Case]) -> None:
+    from dcell_audit.dcell.replay.captures import recompute_captures
+
+    captured = recompute_captures(folders, {number: case.log for number, case in cases.items()})
+    for fit in _fitted(captured.steps, cases):
+        if fit.outcome == "other-samples":
+            cause = f"{_primary_miss(fit)}, so it is not of the step that was logged"
+            captured.problems.append(Problem(CAPTURE_UNREADABLE, fit.point.source, cause))
+        else:
+            result.fits.append(fit)
+    result.findings += problem_findings(captured.problems)
+    result.files += captured.files
+
+
+def _add_checkpoints(
+    result: Recomputation, job: Job, cases: Mapping[int, Case], inputs: Inputs
+) -> None:
+    from dcell_audit.dcell.replay.validation import Replayer
+
+    logs = {number: case.log for number, case in cases.items()}
+    replayer = Replayer(job, logs, inputs.splits, inputs.device)
+    fits = _fitted(replayer.replay(), cases)
+    problems = replayer.problems
+    has_exact = any(fit.exact for fit in fits)
+    for fit in fits:
+        result.files += filter(None, [fit.point.source, fit.point.samples])
+        if problem := _problem(fit, has_exact):
+            problems[fit.point.source] = [problem]
+    good = [fit for fit in fits if fit.point.source not in problems]
+    own = [fit for fit in fits if fit.point.source not in job.guessed_checkpoints]
+    if not has_exact and any(fit.outcome == "other-samples" for fit in own):
+        good = []  # with no exact step to vouch for the samples, a near miss is only luck
+    reported = []
+    for path, found in problems.items():
+        if not good:  # the replay failed, whatever the cause
+            harmless = rules.CHECKPOINT_UNVALIDATED
+            reported += [
+                Problem(rules.CHECKPOINT_UNUSABLE, p.path, p.cause) if p.rule == harmless else p
+                for p in found
+            ]
+        elif path not in job.guessed_checkpoints:
+            reported += found
+    result.fits += good
+    result.findings += problem_findings(reported)
+    result.digests = replayer.digests
+
+
+def _problem(fit: Fit, samples_are_right: bool) -> Problem | None:
     point = fit.point
-    given = point.samples or point.source
-    message = (
-        f"The primary loss from {point.source.name} at step {point.step} is "
-        f"{point.losses.primary:.6g} and misses the logged one by {fit.primary_miss:.2g} of its "
-        "value. It is the same in every regime, so "
-    )
-    if point.doubt is None:
-        message += "the capture is not of the step that was logged."
-        return finding("capture-unreadable", message, given, primary_miss=fit.primary_miss)
-    message += f"{given.name} and these weights are not what the run validated"
-    message += (
-        "." if point.doubt.one_rank else ", or its ranks' BatchNorm statistics lay far apart."
-    )
-    return finding("samples-differ", message, given, primary_miss=fit.primary_miss)
+    assert point.doubt
+    assert point.samples
+    if fit.outcome == "diverged":
+        cause = f"its validation at step {point.step} logged NaN or infinity"
+    elif fit.outcome == "other-primary":
+        cause = "gives the logged MSE, but the logged primary loss is something else"
+    elif fit.outcome == "other-samples" and samples_are_right:
+        cause = f"{_primary_miss(fit)}, so its weights are not those of any logged validation"
+        return Problem(rules.CHECKPOINT_UNUSABLE, point.source, cause)
+    elif fit.outcome == "other-samples":
+        cause = (
+            f"with {point.source.name}, {_primary_miss(fit)}. That loss is the same in every "
+            "regime, so these samples and weights are not what the run validated"
+        )
+        cause += (
+            "" if point.doubt.one_rank else ", or its ranks' BatchNorm statistics differed much"
+        )
+        return Problem(rules.SAMPLES_DIFFER, point.samples, cause)
+    elif not fit.is_placed:
+        cause = "it may be another part's or another run's, and the replay is too inexact to tell"
+    else:
+        return None
+    return Problem(rules.CHECKPOINT_UNVALIDATED, point.source, cause)
 
 
-def describe(fit: Fit) -> tuple[str, dict[str, float]]:
-    """One step's misses, in words and as evidence."""
-    misses = ", ".join(f"{regime} by {fit.misses[regime]:.2g}" for regime in REGIMES)
-    source = "captures" if fit.point.doubt is None else fit.point.source.name
-    words = (
-        f"Recomputed from {source} at step {fit.point.step}, the logged auxiliary loss is missed "
-        f"under {misses} (relative; tolerance {fit.tolerance:.2g})."
-    )
-    evidence = {f"miss_{regime}": value for regime, value in fit.misses.items()}
-    return words, {**evidence, "primary_miss": fit.primary_miss, "tolerance": fit.tolerance}
-
-
-def why_undecided(fit: Fit) -> str:
-    doubt = fit.point.doubt
-    if fit.exact or doubt is None:
-        return "At this step the regimes differ by less than the logged value's rounding."
-    if not doubt.one_rank:
-        return "With several ranks, the checkpoint lacks the others' BatchNorm statistics."
-    return (
-        f"The replay misses the primary loss by {fit.primary_miss:.2g}, and another kernel's "
-        f"rounding alone moves this model's auxiliary loss by {doubt.auxiliary:.2g} (one standard "
-        "deviation), so no tighter tolerance is justified."
-    )
+def _primary_miss(fit: Fit) -> str:
+    off = f"{percent(fit.primary_miss)} off" if fit.primary_miss < 1 else "far from"
+    point = fit.point
+    return f"the primary loss at step {point.step} is {point.losses.primary:.6g}, {off} the log's"

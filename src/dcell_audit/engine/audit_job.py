@@ -1,129 +1,92 @@
 """One job, from its files to its result. This is the unit of work that workers get."""
 
-import hashlib
-from contextlib import suppress
+import logging
 from dataclasses import replace
-from datetime import UTC, datetime
-from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
-from dcell_audit.core.results import Finding, InputFile, RunResult, Status
-from dcell_audit.core.rules import RULES, finding, problem_findings, status_of
-from dcell_audit.dcell import fault as dcell
-from dcell_audit.engine.judgement import Judgement, Options
-from dcell_audit.group_dro import fault as group_dro
+from dcell_audit.any_model import fault as any_model
+from dcell_audit.core.errors import InputError
+from dcell_audit.core.judgement import Judgement, PartJudgement
+from dcell_audit.core.results import RunResult
+from dcell_audit.core.rules import Problem, problem_findings
+from dcell_audit.core.status import Status
+from dcell_audit.core.words import day
+from dcell_audit.engine.digests import Digests
+from dcell_audit.engine.divergence import divergence
+from dcell_audit.engine.faults import VOCABULARY, faults
+from dcell_audit.engine.options import Options
+from dcell_audit.engine.result import run_result
+from dcell_audit.engine.rules import STEPS_MISSING
 from dcell_audit.runs.loading import load_job
 from dcell_audit.runs.model import Job, Run
+from dcell_audit.runs.rules import UNREADABLE_FILE
+
+_log = logging.getLogger(__name__)
 
 
 def audit_job(job: Job, options: Options) -> RunResult:
     try:
         with np.errstate(all="ignore"):  # the rules deal with NaN and infinity themselves
-            return _combined([_audit_run(job, run, options) for run in load_job(job)])
+            result = _audit(job, options)
     except Exception as error:  # one bad run never stops the others
-        return failed(job, f"{type(error).__name__}: {error}")
+        _log.info("The audit of %s failed.", job.id, exc_info=True)
+        return failed(job, f"{type(error).__name__}: {error}; --verbose shows where")
+    for one in result.evidence:
+        _log.info("%s, part %d: %s", job.id, one.part, one.reason)
+    return result
 
 
 def failed(job: Job, cause: str) -> RunResult:
-    path = job.parts[0].path
-    found = finding("unreadable-file", f"{path.name}: its audit failed ({cause[:300]}).", path)
+    path = job.files[0].path if job.files else job.consoles[0]
+    found = UNREADABLE_FILE.finding(f"{path.name}: its audit failed ({cause[:300]}).", path)
     return RunResult(job.id, None, Status.UNREADABLE, findings=(found,))
 
 
-def _audit_run(job: Job, run: Run, options: Options) -> RunResult:
-    judge = group_dro.judge if group_dro.is_group_dro(run) else dcell.judge
-    judged = judge(run, options)
-    findings = judged.findings
-    if not any(found.rule == "other-model" for found in findings):
-        findings = [*findings, *_divergence(run), *problem_findings(run.content.problems)]
-    status = status_of(findings)
-    # A reassuring finding would mislead beside a worse one.
-    findings = [f for f in findings if RULES[f.rule].status in (None, status) or f.gate != "pass"]
-    return RunResult(
-        job.id,
-        judged.loss,
-        status,
-        "recomputed" if status == judged.recomputed_status else "logs",
-        judged.regimes,
-        judged.alpha,
-        run.settings.reduction,
-        findings=tuple(
-            sorted(findings, key=lambda f: (RULES[f.rule].status or Status.SKIPPED).rank)
-        ),
-        comparisons=tuple(judged.comparisons),
-        estimate=judged.estimate,
-        gap=judged.gap,
-        best_epoch=judged.best_epoch,
-        name=job.name,
-        started=_date(run.history.started),
-        gpu_hours=_gpu_hours(run),
-        ranks=tuple(sorted(job.ranks)),
-        samples=str(judged.samples) if judged.samples else None,
-        inputs=_inputs(run, judged),
-        curves=tuple(judged.curves),
-    )
+def is_no_run(result: RunResult) -> bool:
+    """True of a console that holds no warning and belongs to no run, and of a run left out."""
+    return not result.findings
 
 
-def _combined(stints: list[RunResult]) -> RunResult:
-    """The worst stint speaks for a job that was resumed under another objective."""
-    if len(stints) == 1:
-        return stints[0]
-    worst = min(stints, key=lambda stint: (stint.status.rank, stint.basis))
-    history = "; ".join(f"{s.status} from {s.started or 'an unknown date'}" for s in stints)
-    message = f"It was resumed with other loss settings, and each stint was judged: {history}."
-    others = [f for s in stints if s is not worst for f in s.findings if f.gate != "pass"]
-    hours = [stint.gpu_hours for stint in stints if stint.gpu_hours is not None]
-    changed = finding("objective-changed", message, stints=len(stints))
-    return replace(
-        worst,
-        findings=(*worst.findings, *(f for f in others if f not in worst.findings), changed),
-        comparisons=tuple(row for stint in stints for row in stint.comparisons),
-        gpu_hours=sum(hours) if hours else None,
-        inputs=tuple(dict.fromkeys(file for stint in stints for file in stint.inputs)),
-    )
+def _audit(job: Job, options: Options) -> RunResult:
+    digests = Digests([*job.consoles, *(file.path for file in job.files if callable(file.content))])
+    run = load_job(job, VOCABULARY)
+    ended = day(run.history.ended)
+    is_old = options.since and ended and ended < options.since and not job.is_origin
+    is_quiet = not (job.files or run.content.problems or any_model.warned_parts(run))
+    if is_old or is_quiet:
+        _log.info("Left out %s: %s.", job.id, "it is too old" if is_old else "it holds no warning")
+        return RunResult(job.id, None, Status.SKIPPED, ended=ended)
+    problems = list(run.content.problems)
+    try:
+        judged = _judge(run, options)
+    except InputError as error:
+        judged = Judgement(None)
+        problems.append(Problem.of(UNREADABLE_FILE, error))
+    judged.findings += problem_findings(problems)
+    refused = {p.path for p in problems if p.rule == UNREADABLE_FILE}  # they may be far too large
+    read = (path for path in (*run.content.files, *judged.files) if path not in refused)
+    return run_result(run, judged, digests.of(read, judged.digests))
 
 
-def _divergence(run: Run) -> list[Finding]:
-    losses = {name: series for name, series in run.history.series.items() if "loss" in name}
-    bad = {name: series.step[~np.isfinite(series.value)] for name, series in losses.items()}
-    bad = {name: steps for name, steps in bad.items() if len(steps)}
-    if not bad:
-        return []
-    name = min(bad, key=lambda name: (bad[name][0], len(name)))
-    step, count = int(bad[name][0]), len(bad[name])
-    message = (
-        f"{name} is NaN or infinite on {count:,} of {len(losses[name].step):,} steps, first at "
-        f"step {step}. Such steps count as evidence for no regime."
-    )
-    return [finding("diverged", message, step=step, count=count)]
-
-
-def _date(moment: float | None) -> str | None:
-    with suppress(ValueError, OverflowError, OSError):
-        return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d}" if moment else None
-    return None
-
-
-def _gpu_hours(run: Run) -> float | None:
-    devices = run.settings.ranks or (run.other_ranks and run.other_ranks + 1)
-    if not (run.settings.on_gpu and devices and 0 < (run.history.seconds or 0) < np.inf):
-        return None
-    return round(devices * (run.history.seconds or 0) / 3600, 3)
-
-
-def _inputs(run: Run, judged: Judgement) -> tuple[InputFile, ...]:
-    files = []
-    refused = {p.path for p in run.content.problems if p.rule == "unreadable-file"}
-    for path in dict.fromkeys([*run.content.files, *judged.files]):
-        if path not in refused:  # it may be far too large to read
-            digest = judged.digests.get(path) or _digest(path, path.stat().st_mtime_ns)
-            files.append(InputFile(str(path), digest))
-    return tuple(files)
-
-
-@lru_cache(maxsize=64)  # many runs share a runs table and the samples
-def _digest(path: Path, _changed: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _judge(run: Run, options: Options) -> Judgement:
+    known = faults(options)
+    fault = next((fault for fault in known if fault.recognises(run)), None)
+    reasons = [] if fault else [reason for own in known if (reason := own.other_model(run))]
+    if not reasons and (untrained := any_model.never_trained(run)):
+        return Judgement(None, findings=[untrained])
+    if fault is None:
+        return any_model.judge(run, reasons)
+    judged = fault.judge(run, curves=options.curves)
+    for number, warned in any_model.warned_parts(run).items():
+        # A fault that has not weighed the console itself is still subject to the warning.
+        own = judged.parts.get(number, PartJudgement([]))
+        if not any(one.source == warned.evidence[0].source for one in own.evidence):
+            findings, evidence = own.findings + warned.findings, own.evidence + warned.evidence
+            judged.parts[number] = replace(own, findings=findings, evidence=evidence)
+    for number, part in enumerate(run.parts, 1):
+        if part.missing_steps:
+            message = "No log of these steps was found, so nothing shows what they optimised."
+            judged.parts[number] = PartJudgement([STEPS_MISSING.finding(message)])
+    judged.findings += divergence(run)
+    return judged

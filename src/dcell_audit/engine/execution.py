@@ -13,7 +13,7 @@ from dcell_audit.core.results import RunResult
 from dcell_audit.engine import relay
 from dcell_audit.engine.audit_job import audit_job, failed
 from dcell_audit.engine.cluster import map_on_cluster
-from dcell_audit.engine.judgement import Options
+from dcell_audit.engine.options import Options
 from dcell_audit.files.limits import MIB
 from dcell_audit.runs.model import Job
 
@@ -40,10 +40,10 @@ def run_jobs(
 
 
 def _default_workers(jobs: list[Job], options: Options) -> int:
-    if options.device != "cpu":
+    if options.dcell.device != "cpu":
         return 1
-    costs = [_cost(job) for job in jobs]
-    threshold = _WORTH_WORKERS_WITH_TORCH if options.splits else _WORTH_WORKERS
+    costs = [_cost(job, bool(options.dcell.splits)) for job in jobs]
+    threshold = _WORTH_WORKERS_WITH_TORCH if options.dcell.splits else _WORTH_WORKERS
     if sum(costs) - max(costs, default=0) < threshold:
         return 1
     from loky import cpu_count
@@ -51,12 +51,12 @@ def _default_workers(jobs: list[Job], options: Options) -> int:
     return min(int(cpu_count()), _MOST_WORKERS)
 
 
-def _cost(job: Job) -> float:
+def _cost(job: Job, replays: bool) -> float:
     cost = _PER_JOB
     with suppress(OSError):
-        unread = [part.path for part in job.parts if callable(part.content)]
+        unread = [*job.consoles, *(file.path for file in job.files if callable(file.content))]
         cost += sum(map(os.path.getsize, unread)) / MIB * _PER_LOG_MIB
-        for path in job.checkpoints:
+        for path in job.checkpoints if replays else ():
             cost += _PER_CHECKPOINT + os.path.getsize(path) / MIB * _PER_CHECKPOINT_MIB
     return cost
 
@@ -72,7 +72,7 @@ def _audit_in_worker(jobs: list[Job], options: Options) -> list[RunResult]:
 
 def _on_cores(jobs: list[Job], options: Options, workers: int, tally: Tally) -> Iterator[RunResult]:
     pending = {job.id: job for job in jobs}
-    size = 1 if options.splits else max(len(jobs) // (workers * 16), 1)
+    size = 1 if options.dcell.splits else max(len(jobs) // (workers * 16), 1)
     batches = [jobs[at : at + size] for at in range(0, len(jobs), size)]
     with suppress(BrokenExecutor):
         for result in _in_pool(batches, options, workers, tally):

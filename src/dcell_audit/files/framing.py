@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dcell_audit.files import limits
-from dcell_audit.runs.model import Problem
 
 _WANDB_MAGIC = b":W&B\xe1\xbe\x00"
 _WANDB_BLOCK = 32768
@@ -24,13 +23,11 @@ class BrokenLog(Exception):
         self.offset = offset
         self.cut = cut
 
-    def problem(self, path: Path) -> Problem:
+    def cause(self, path: Path) -> str:
         if self.cut:
-            cause = f"ends inside a record at byte {self.offset:,}; all before it was read"
-            return Problem("log-cut", path, cause)
+            return f"ends inside a record at byte {self.offset:,}; all before it was read"
         unread = path.stat().st_size - self.offset
-        cause = f"fails its checksum at byte {self.offset:,}; the last {unread:,} bytes are unread"
-        return Problem("log-damaged", path, cause)
+        return f"fails its checksum at byte {self.offset:,}; the last {unread:,} bytes are unread"
 
 
 def wandb_records(path: Path) -> Iterator[bytes]:
@@ -38,11 +35,16 @@ def wandb_records(path: Path) -> Iterator[bytes]:
     seeds = [zlib.crc32(bytes([kind])) for kind in range(_LAST + 1)]
     unpack, header, crc32 = _WANDB_CHUNK.unpack_from, _WANDB_CHUNK.size, zlib.crc32
     with path.open("rb") as file:
-        block, base, at = file.read(_WANDB_BLOCK), 0, len(_WANDB_MAGIC)
+        block, base, at = file.read(_WANDB_BLOCK + len(_WANDB_MAGIC)), 0, len(_WANDB_MAGIC)
         if len(block) < at:
             raise ValueError(f"shorter than a W&B log's header ({len(block)} bytes)")
         if not block.startswith(_WANDB_MAGIC):
             raise ValueError("not a W&B log: its header is wrong")
+        if _blocks_follow_header(block):
+            block, base, at = block[at:], at, 0
+        else:
+            block = block[:_WANDB_BLOCK]
+            file.seek(len(block))
         pieces: list[bytes] = []
         while block:
             size = len(block)
@@ -73,6 +75,20 @@ def wandb_records(path: Path) -> Iterator[bytes]:
             block, base, at = file.read(_WANDB_BLOCK), base + _WANDB_BLOCK, 0
         if pieces:
             raise BrokenLog(base + at, cut=True)
+
+
+def _blocks_follow_header(start: bytes) -> bool:
+    """W&B 0.17's core counts its blocks from the end of the header, not from the file's start.
+
+    Only then can a whole chunk cross byte 32,768.
+    """
+    at = len(_WANDB_MAGIC)
+    while at + _WANDB_CHUNK.size <= len(start):
+        checksum, length, kind = _WANDB_CHUNK.unpack_from(start, at)
+        at += _WANDB_CHUNK.size + length
+        if at > _WANDB_BLOCK:
+            return bool(zlib.crc32(bytes([kind]) + start[at - length : at]) == checksum)
+    return False
 
 
 def event_records(path: Path) -> Iterator[bytes]:

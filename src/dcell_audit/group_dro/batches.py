@@ -2,88 +2,93 @@
 
 import math
 from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dcell_audit.core.errors import InputError
+from dcell_audit.core.evidence import Evidence, Strength
 from dcell_audit.core.results import Comparison, Finding
-from dcell_audit.core.rules import finding, finite, problem_findings, status_of
-from dcell_audit.engine.judgement import Judgement
+from dcell_audit.core.rules import (
+    CAPTURE_INCOMPLETE,
+    CAPTURE_UNREADABLE,
+    Problem,
+    finite,
+    problem_findings,
+)
+from dcell_audit.group_dro.case import Case
 from dcell_audit.group_dro.groups import GROUPS
-from dcell_audit.group_dro.settings import GroupDroSettings
+from dcell_audit.group_dro.rules import REGIMES
 from dcell_audit.runs.history import History
-from dcell_audit.runs.model import Problem
 
 if TYPE_CHECKING:
     from dcell_audit.group_dro.replay import ReplayedPass
 
-REGIMES = ("documented", "leaked")
 _RELATIVE, _ABSOLUTE = 1e-4, 1e-6  # float32 running means, and weights that carry their history
 
-Adjustments = dict[int, list[float]]  # the adj of each training epoch, where it is known
+
+@dataclass
+class Replayed:
+    evidence: list[Evidence] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # on the files, not on the loss
+
+    @property
+    def fits(self) -> bool:
+        return any(one.allows for one in self.evidence)
 
 
-def from_batches(
-    result: Judgement,
-    history: History,
-    settings: GroupDroSettings,
-    adjustments: Adjustments,
-    leaky: list[int],
-) -> Finding | None:
-    """The verdict, if the batches give one. Comparisons and remarks go into `result`."""
+def from_batches(case: Case, files: list[Path]) -> Replayed:
+    result = Replayed()
+    if not files:
+        return result
     from dcell_audit.group_dro.replay import replay_batches
 
-    source = result.files[0]
     try:
-        passes = replay_batches(result.files, settings, adjustments)
+        passes = replay_batches(files, case.settings, case.adjustments)
     except InputError as error:
         cause = f"cannot be replayed: {error.cause}"
-        result.findings += problem_findings([Problem("capture-unreadable", error.path, cause)])
-        return None
+        return Replayed(findings=problem_findings([Problem(CAPTURE_UNREADABLE, error.path, cause)]))
+    source = files[0]
     attempts: Counter[tuple[str, int]] = Counter()
     for one in passes:
-        result.comparisons += _compare(history, one, attempts[one.mode, one.epoch], str(source))
+        attempt = attempts[one.mode, one.epoch]
+        result.comparisons += _compare(case.history, one, attempt, str(source))
         attempts[one.mode, one.epoch] += 1
 
     # A statistic that is NaN both logged and recomputed is evidence for nothing.
     rows = [r for r in result.comparisons if {r.logged, *r.recomputed.values()} != {None}]
     replayed = {row.epoch for row in rows if row.metric == "train_avg_actual_loss"}
-    if missing := len(set(history.series["train_avg_actual_loss"].step.tolist()) - replayed):
+    if missing := len(set(case.epochs) - replayed):
         cause = f"{missing:,} logged training epochs could not be replayed from it"
-        result.findings += problem_findings([Problem("capture-incomplete", source, cause)])
-    misses = {regime: [row for row in rows if not _agrees(row, regime)] for regime in REGIMES}
-    if not replayed or (not any(misses.values()) and not replayed.issuperset(leaky)):
-        return None
-    verdict, result.regimes = _verdict(misses, len(rows), source)
-    result.recomputed_status = status_of([verdict])
-    return verdict
+        result.findings += problem_findings([Problem(CAPTURE_INCOMPLETE, source, cause)])
+    misses = {regime: [row for row in rows if not _agrees(row, regime)] for regime in REGIMES.all}
+    if replayed and (any(misses.values()) or replayed.issuperset(case.leaky)):
+        allows, reason = _conclusion(misses, len(rows))
+        result.evidence.append(case.evidence("batches", Strength.PROVEN, allows, reason, source))
+    return result
 
 
-def _verdict(
-    misses: dict[str, list[Comparison]], compared: int, source: Path
-) -> tuple[Finding, tuple[str, ...]]:
+def _conclusion(misses: dict[str, list[Comparison]], compared: int) -> tuple[tuple[str, ...], str]:
+    lead = "Replayed from its batches,"
     if not misses["documented"]:
-        message = f"The documented loss gives all {compared:,} statistics."
-        return finding("valid-objective", message, source, values=compared), ("documented",)
+        return REGIMES.valid, f"{lead} the documented loss gives all {compared:,} statistics."
     if not misses["leaked"]:
-        lead = (
-            f"The leak gives all {compared:,} statistics. It raises {len(misses['documented']):,} "
-            "logged training losses; the comparisons give the corrected values."
+        return REGIMES.faulty, (
+            f"{lead} the leak gives all {compared:,} statistics. It raises "
+            f"{len(misses['documented']):,} logged training losses. {_worst(misses, 'documented')}"
         )
-        return _on_worst("adjustment-leaked", lead, misses, "documented", source), ("leaked",)
-    closest = min(REGIMES, key=lambda regime: len(misses[regime]))
-    lead = f"Even under {closest}, {len(misses[closest]):,} of {compared:,} statistics differ."
-    return _on_worst("statistics-differ", lead, misses, closest, source), ()
+    closest = min(misses, key=lambda regime: len(misses[regime]))
+    return (), (
+        f"{lead} {len(misses[closest]):,} of {compared:,} statistics differ even under the closer "
+        f"regime, {closest}. {_worst(misses, closest)}"
+    )
 
 
-def _on_worst(
-    rule: str, lead: str, misses: dict[str, list[Comparison]], regime: str, source: Path
-) -> Finding:
+def _worst(misses: dict[str, list[Comparison]], regime: str) -> str:
     row = max(misses[regime], key=lambda r: abs((r.logged or 0) - (r.recomputed[regime] or 0)))
     logged, true = (math.nan if v is None else v for v in (row.logged, row.recomputed[regime]))
-    worst = f"{row.metric} at epoch {row.epoch} is logged as {logged:.6g} and should be {true:.6g}."
-    evidence = {"logged": logged, "corrected": true, "tolerance": row.tolerance}
-    return finding(rule, f"{lead} {worst}", source, step=row.epoch, **evidence)
+    return f"At epoch {row.epoch}, {row.metric} is logged as {logged:.6g} and should be {true:.6g}."
 
 
 def _compare(history: History, one: "ReplayedPass", attempt: int, source: str) -> list[Comparison]:
@@ -96,7 +101,7 @@ def _compare(history: History, one: "ReplayedPass", attempt: int, source: str) -
         for logged, slack in history.at(f"{one.mode}_{name}", one.epoch)[attempt : attempt + 1]:
             tolerance = _RELATIVE * abs(logged) + _ABSOLUTE + slack
             tolerance += one.toss_ups * leeway.get(name.partition(":")[0], 0)
-            values = {regime: finite(one.stats[regime][name]) for regime in REGIMES}
+            values = {regime: finite(one.stats[regime][name]) for regime in REGIMES.all}
             metric, epoch = f"{one.mode}_{name}", one.epoch
             rows.append(
                 Comparison(metric, epoch, epoch, finite(logged), values, finite(tolerance), source)

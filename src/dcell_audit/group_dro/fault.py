@@ -1,116 +1,122 @@
 """The verdict on a PEAL Group-DRO run, from its logs and its batches."""
 
-import math
+import re
+from collections.abc import Iterator
 
 import numpy as np
 
-from dcell_audit.core.arrays import Array
 from dcell_audit.core.curves import curve
+from dcell_audit.core.evidence import Evidence
+from dcell_audit.core.judgement import Judgement, PartJudgement, contradictions, decisive
 from dcell_audit.core.results import Curve, Finding
-from dcell_audit.core.rules import finding
-from dcell_audit.engine.judgement import Judgement, Options
+from dcell_audit.core.rules import NO_USABLE_LOSS, VALID_OBJECTIVE
+from dcell_audit.core.status import Status
+from dcell_audit.core.weighing import Verdict, weigh
 from dcell_audit.files.capture_paths import batch_files
-from dcell_audit.group_dro.batches import REGIMES, Adjustments, from_batches
+from dcell_audit.group_dro import logs, rules
+from dcell_audit.group_dro.batches import Replayed, from_batches
+from dcell_audit.group_dro.case import Case
 from dcell_audit.group_dro.groups import GROUPS
-from dcell_audit.group_dro.identities import (
-    MODES,
-    check_identities,
-    group_fractions,
-    per_group,
-    table,
-)
-from dcell_audit.group_dro.settings import GroupDroSettings
+from dcell_audit.group_dro.identities import MODES, check_identities, per_group
+from dcell_audit.group_dro.rules import REGIMES
+from dcell_audit.group_dro.settings import is_group_dro, read_group_dro_settings
 from dcell_audit.runs.history import History
 from dcell_audit.runs.model import Run
+from dcell_audit.runs.vocabulary import Vocabulary
 
-_FEWEST_EPOCHS = 8
+SOURCES = (logs.from_config, logs.from_moving_averages)
+
+_METRIC = re.compile(
+    r"(train|val|test)_(\w+_group:[01]-[01]|avg_(actual_loss|per_sample_loss|acc|group_acc)"
+    r"|worst_group_acc|model_norm_sq|reg_loss)|group_[01]-[01]_adj"
+)
 
 
-def is_group_dro(run: Run) -> bool:
-    return run.content.group_dro is not None or "train_exp_avg_loss_group:0-0" in run.history
+def metric_name(logged: str) -> str | None:
+    return logged if _METRIC.fullmatch(logged) else None
 
 
-def judge(run: Run, options: Options) -> Judgement:
-    settings, history = run.content.group_dro, run.history
-    epochs = sorted(set(history.aligned("train_avg_actual_loss")[0].step.tolist()))
-    result = Judgement("group_dro", [], curves=_curves(history) if options.curves else [])
-    if settings is None:
-        message = "It has Group-DRO statistics but no config.yaml to give its adjustment."
-        result.findings, result.regimes = [finding("leak-possible", message)], REGIMES
+VOCABULARY = Vocabulary((metric_name,))
+
+
+class GroupDro:
+    def recognises(self, run: Run) -> bool:
+        is_logged = any("_group:" in name for name in run.history.series)
+        return is_logged or any(map(is_group_dro, run.configs))
+
+    def other_model(self, run: Run) -> str | None:
+        return None
+
+    def judge(self, run: Run, *, curves: bool) -> Judgement:
+        result = Judgement("group_dro", curves=_curves(run.history) if curves else [])
+        config = next(filter(is_group_dro, run.configs), None)
+        if config is None:
+            message = "It has Group-DRO statistics but no config.yaml to give its adjustment."
+            result.parts[1] = PartJudgement([rules.LEAK_POSSIBLE.finding(message)], [], REGIMES.all)
+            return result
+        settings = read_group_dro_settings(config)
+        cases = [
+            Case(number, part, settings, tuple(p.history for p in run.parts[: number - 1]))
+            for number, part in enumerate(run.parts, 1)
+            if not part.missing_steps
+        ]
+        result.files = [path for folder in run.job.folders for path in batch_files(folder)]
+        replays = [from_batches(case, result.files) for case in cases]
+        # The batches are of one attempt. Once they fit one, the others have none.
+        fits_one = any(replayed.fits for replayed in replays)
+        for case, replayed in zip(cases, replays, strict=True):
+            replayed = replayed if replayed.fits or not fits_one else Replayed()
+            result.parts[case.number] = _judge_part(case, replayed)
+            result.comparisons += replayed.comparisons
         return result
-    if not epochs:
-        result.findings = [finding("never-trained", "It logged no training epoch.")]
-        return result
-    adjustments = _adjustments(history, settings, epochs)
-    leaky = [e for e in epochs if settings.would_leak(adjustments.get(e, [1]))]
-    identities, checked = check_identities(history, settings.weight_decay)
-    verdict, result.regimes = _from_logs(history, adjustments, leaky, checked)
-    result.alpha = settings.alpha
-    result.files = [path for folder in run.folders for path in batch_files(folder)]
-    if result.files:
-        verdict = from_batches(result, history, settings, adjustments, leaky) or verdict
-    result.findings = [verdict, *identities, *_unused(settings, leaky), *result.findings]
-    return result
 
 
-def _adjustments(history: History, settings: GroupDroSettings, epochs: list[int]) -> Adjustments:
-    if not settings.automatic_adjustment:
-        return dict.fromkeys(epochs, settings.adj)
-    steps, values = table(history, *(f"group_{group}_adj" for group in GROUPS))
-    return {0: settings.adj, **dict(zip((steps + 1).tolist(), values.tolist(), strict=True))}
+def _judge_part(case: Case, replayed: Replayed) -> PartJudgement:
+    identities, checked = check_identities(case.history, case.settings.weight_decay)
+    evidence = [*(one for source in SOURCES for one in source(case)), *replayed.evidence]
+    verdict = weigh(REGIMES, evidence)
+    losses = case.history.aligned("train_avg_actual_loss")[0].value
+    if verdict.status.gate != "fail" and not (checked and np.isfinite(losses).any()):
+        headline = NO_USABLE_LOSS.finding("No training epoch has finite statistics.")
+    else:
+        headline = _headline(case, evidence, verdict)
+    contradicted = contradictions(verdict) if verdict.standing else []
+    findings = [headline, *identities, *_unused(case), *replayed.findings, *contradicted]
+    judged = PartJudgement.weighed(REGIMES, evidence, verdict, findings)
+    judged.alpha = case.settings.alpha
+    return judged
 
 
-def _unused(settings: GroupDroSettings, leaky: list[int]) -> list[Finding]:
-    if settings.btl or leaky:
-        return []
+def _headline(case: Case, evidence: list[Evidence], verdict: Verdict) -> Finding:
+    if verdict.status == Status.MISMATCH:
+        return rules.STATISTICS_DIFFER.finding(evidence[-1].reason, evidence[-1].file)
+    if verdict.status == Status.INCONCLUSIVE:
+        lead = "Its config.yaml was saved by a later restart, so its own adjustment is unknown."
+        if case.leaky:
+            lead = (
+                f"In {len(case.leaky):,} epochs PEAL 0.1.0 would have leaked the adjustment into "
+                "the logged losses, and the logs name no version."
+            )
+        message = " ".join([lead, *(one.reason for one in evidence)])
+        return rules.LEAK_POSSIBLE.finding(message, epochs=len(case.leaky))
+    shown = decisive(REGIMES, evidence, verdict)[0]
+    if verdict.status == Status.AFFECTED:
+        return rules.ADJUSTMENT_LEAKED.finding(shown.reason, shown.file)
+    rule = VALID_OBJECTIVE if shown.recomputed else rules.LEAK_UNREACHABLE
+    return rule.finding(shown.reason, shown.file)
+
+
+def _unused(case: Case) -> Iterator[Finding]:
+    settings = case.settings
+    if settings.btl or case.leaky or not case.epochs:
+        return
     why = "without btl, PEAL applies it only while every value is positive"
     if any(settings.adj):
         message = f"The adjustment {settings.adj} is configured but was never applied: {why}."
-        return [finding("adjustment-ignored", message, lowest=min(settings.adj))]
-    if settings.automatic_adjustment:
+        yield rules.ADJUSTMENT_IGNORED.finding(message, lowest=min(settings.adj))
+    elif settings.automatic_adjustment:
         message = f"The automatic adjustment was never applied: {why}."
-        return [finding("automatic-adjustment-idle", message)]
-    return []
-
-
-def _from_logs(
-    history: History, adjustments: Adjustments, leaky: list[int], checked: int
-) -> tuple[Finding, tuple[str, ...]]:
-    if not checked or not np.isfinite(history.series["train_avg_actual_loss"].value).any():
-        return finding("no-usable-loss", "No training epoch has finite statistics."), REGIMES
-    if not leaky:
-        message = "No epoch had every adjustment positive with btl off, so nothing could leak."
-        return finding("leak-unreachable", message, values_checked=checked), ("documented",)
-    epochs, values = table(
-        history, *per_group("train", "avg_loss"), *per_group("train", "exp_avg_loss")
-    )
-    rows = np.isin(epochs, [epoch for epoch in leaky if epoch in adjustments])
-    gaps = values[rows, : len(GROUPS)] - values[rows, len(GROUPS) :]
-    typical = np.median(gaps, axis=0) if len(gaps) else np.full(len(GROUPS), np.nan)
-    evidence = {f"gap_{group}": gap for group, gap in zip(GROUPS, typical.tolist(), strict=True)}
-    shown = ", ".join(f"{gap:.3g}" for gap in typical)
-    message = f"The groups' logged training losses lie {shown} above their moving averages."
-    adj = np.array([adjustments[epoch] for epoch in epochs[rows].tolist()])
-    if _shows_leak(gaps, adj, group_fractions(history, "train")):
-        message += " Epoch after epoch, that is in proportion to adj / sqrt(group size): the leak."
-        return finding("adjustment-leaked", message, None, **evidence), ("leaked",)
-    message = (
-        f"In {len(leaky):,} epochs PEAL 0.1.0 would have leaked the adjustment into the logged "
-        f"losses, and the logs name no version. {message} That gap is too noisy to decide."
-    )
-    return finding("leak-possible", message, None, epochs=len(leaky), **evidence), REGIMES
-
-
-def _shows_leak(gaps: Array, adj: Array, fractions: Array | None) -> bool:
-    """Whether every group's gap is the same multiple of adj / sqrt(fraction), and steadily so."""
-    if fractions is None or fractions.min() <= 0 or len(gaps) < _FEWEST_EPOCHS:
-        return False
-    multiples = (gaps * np.sqrt(fractions) / adj)[len(gaps) // 4 :]  # past the steep start
-    by_group, (early, late) = multiples.mean(0), (h.mean() for h in np.array_split(multiples, 2))
-    common = by_group.mean()
-    error = multiples.std(0, ddof=1) / math.sqrt(len(multiples))
-    steady = max(abs(by_group - common).max(), abs(early - late), error.max()) < 0.2 * common
-    return bool(steady and (multiples > 0).mean() > 0.95)
+        yield rules.AUTOMATIC_ADJUSTMENT_IDLE.finding(message)
 
 
 def _curves(history: History) -> list[Curve]:

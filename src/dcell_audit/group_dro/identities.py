@@ -7,7 +7,7 @@ import numpy as np
 
 from dcell_audit.core.arrays import Array
 from dcell_audit.core.results import Finding
-from dcell_audit.core.rules import finding
+from dcell_audit.core.rules import IDENTITY_BROKEN
 from dcell_audit.group_dro.groups import GROUPS
 from dcell_audit.runs.history import History
 
@@ -45,7 +45,7 @@ def check_identities(history: History, weight_decay: float) -> tuple[list[Findin
                 )
                 evidence = {"miss": misses[worst], "tolerance": tolerances[worst]}
                 step = int(epochs[worst])
-                findings.append(finding("identity-broken", message, None, step=step, **evidence))
+                findings.append(IDENTITY_BROKEN.finding(message, None, step=step, **evidence))
     return findings[:3], checked
 
 

@@ -1,12 +1,12 @@
 """What PEAL's config says about a Group-DRO run."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
+from dcell_audit.core.errors import reading
 from dcell_audit.group_dro.groups import GROUPS
+from dcell_audit.runs.config import Config
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,15 @@ class GroupDroSettings:
         return not self.btl and min(adj) > 0
 
 
-def read_group_dro_settings(config: Mapping[str, Any]) -> GroupDroSettings | None:
-    adaptor = config.get("adaptor_type")
-    if not (isinstance(adaptor, str) and "groupdro" in adaptor.lower()) and (
-        "robust_step_size" not in config
-    ):
-        return None
-    settings = msgspec.convert(config, GroupDroSettings, strict=False)  # YAML reads 5e-5 as text
-    if len(settings.adj) != len(GROUPS):
-        raise ValueError(f"generalization_adjustment needs 1 or {len(GROUPS)} values")
+def is_group_dro(config: Config) -> bool:
+    adaptor = str(config.entries.get("adaptor_type"))
+    return "groupdro" in adaptor.lower() or "robust_step_size" in config.entries
+
+
+def read_group_dro_settings(config: Config) -> GroupDroSettings:
+    with reading(config.path):
+        # Not strictly, since YAML reads 5e-5 as text.
+        settings = msgspec.convert(config.entries, GroupDroSettings, strict=False)
+        if len(settings.adj) != len(GROUPS):
+            raise ValueError(f"generalization_adjustment needs 1 or {len(GROUPS)} values")
     return settings

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dcell_audit.core.results import Audit
+    from dcell_audit.core.results import Results
 
 _MODULES = {
     "text": "terminal",
@@ -15,7 +15,7 @@ _MODULES = {
 }
 
 
-def render(audit: "Audit", format: str) -> str:
+def render(audit: "Results", format: str) -> str:
     """The audit as "text", "json", "markdown", "junit" or "html"."""
     text: str = import_module(f"{__name__}.{_MODULES[format]}").render(audit)
     return text

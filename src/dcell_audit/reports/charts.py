@@ -88,7 +88,7 @@ def _recomputed(
             if value is None or row.step is None:
                 continue
             if row.metric == title:
-                found.append((f"{regime} (recomputed)", _COLOURS[regime], row.step, value))
+                found.append((f"{regime} (recomputed)", _COLOURS.get(regime, 4), row.step, value))
             elif row.metric in groups and regime == "documented":
                 label = f"{row.metric.rpartition(':')[2]} (recomputed)"
                 found.append((label, groups[row.metric], row.step, value))

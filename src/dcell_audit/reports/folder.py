@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dcell_audit.core import interrupts
 from dcell_audit.core.errors import UsageError
-from dcell_audit.core.results import Audit
+from dcell_audit.core.results import Results
 from dcell_audit.files.atomic import replacing
 from dcell_audit.reports import render
 
@@ -29,7 +29,7 @@ def check_destination(folder: Path) -> None:
             )
 
 
-def write_report(audit: Audit, folder: Path) -> None:
+def write_report(audit: Results, folder: Path) -> None:
     from dcell_audit.reports import parquet
 
     check_destination(folder)

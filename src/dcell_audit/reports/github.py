@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from dcell_audit.core.results import Audit
+from dcell_audit.core.results import Results
 from dcell_audit.files.limits import MIB
 from dcell_audit.reports import markdown, wording
 from dcell_audit.reports.safe_text import printable, shortened
@@ -14,7 +14,7 @@ _SUMMARY_BYTES = MIB  # it drops a larger summary whole
 _MESSAGE_CHARACTERS = 1000
 
 
-def publish(audit: Audit) -> None:
+def publish(audit: Results) -> None:
     # On stderr, which the runner reads too, so that stdout stays a clean document.
     print(*annotations(audit), sep="\n", file=sys.stderr)
     if name := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -27,10 +27,11 @@ def publish(audit: Audit) -> None:
             print(f"dcell-audit: cannot write the step summary: {error.strerror}", file=sys.stderr)
 
 
-def annotations(audit: Audit) -> list[str]:
+def annotations(audit: Results) -> list[str]:
     levels: dict[str, list[tuple[str, str]]] = {"error": [], "warning": [], "notice": []}
     if audit.nothing_audited:
         levels["error"].append(("dcell-audit", wording.headline(audit)))
+    levels["error"] += [(found.rule, found.message) for found in audit.findings]
     for run in audit.runs:
         for found in run.findings:
             if found.gate != "pass":

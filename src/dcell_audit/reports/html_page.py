@@ -4,7 +4,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from dcell_audit.core.curves import BUCKETS
-from dcell_audit.core.results import Audit, Status
+from dcell_audit.core.results import Results
+from dcell_audit.core.status import Status
 from dcell_audit.reports import charts, wording
 from dcell_audit.reports.safe_text import printable
 
@@ -13,7 +14,7 @@ _FEWEST_BUCKETS = 20
 _OPEN_RUNS = 5
 
 
-def render(audit: Audit) -> str:
+def render(audit: Results) -> str:
     environment = Environment(
         loader=PackageLoader("dcell_audit.reports", "."),
         autoescape=True,

@@ -2,14 +2,15 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from dcell_audit.core.results import Audit, RunResult, Status
+from dcell_audit.core.results import Results, RunResult
+from dcell_audit.core.status import Status
 from dcell_audit.reports import wording
 from dcell_audit.reports.safe_text import printable
 
 _OUTCOMES = {"fail": "failure", "undecided": "error"}
 
 
-def render(audit: Audit) -> str:
+def render(audit: Results) -> str:
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name="dcell-audit")
     names: set[str] = set()
@@ -22,6 +23,9 @@ def render(audit: Audit) -> str:
     if audit.nothing_audited:  # or a viewer would show green beside exit status 3
         case = SubElement(suite, "testcase", classname="dcell-audit", name="(any run audited)")
         SubElement(case, "error", message=wording.headline(audit))
+    for found in audit.findings:
+        case = SubElement(suite, "testcase", classname="dcell-audit", name=f"({found.rule})")
+        SubElement(case, _OUTCOMES[found.gate], type=found.rule, message=found.message)
     counted = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
     for attribute, child in counted.items():
         suite.set(attribute, str(len(suite.findall(f"testcase{child}"))))

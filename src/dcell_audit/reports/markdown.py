@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from dcell_audit.core.results import Audit, RunResult, Status
+from dcell_audit.core.results import Results, RunResult
+from dcell_audit.core.status import Status
 from dcell_audit.reports import wording
 from dcell_audit.reports.safe_text import markdown_code, markdown_text, printable, shortened
 
@@ -13,7 +14,7 @@ _ROOM_FOR_NOTICES = 1000
 _COMPARISONS_SHOWN = 12
 
 
-def render(audit: Audit, limit: int = ISSUE_LIMIT) -> str:
+def render(audit: Results, limit: int = ISSUE_LIMIT) -> str:
     """At most `limit` bytes. Whole rows are dropped from the end, and the text says how many."""
     opening = [
         f"## dcell-audit: {wording.headline(audit)}",

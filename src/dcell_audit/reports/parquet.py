@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dcell_audit.core.results import SCHEMA_VERSION, Audit
+from dcell_audit.core.results import SCHEMA_VERSION, Results
 
 MARKER = b"dcell-audit comparisons"
 
@@ -27,7 +27,7 @@ _SCHEMA = pa.schema(
 )
 
 
-def comparisons_table(audit: Audit) -> Any:
+def comparisons_table(audit: Results) -> Any:
     rows = [
         (
             _utf8(run.id),
@@ -49,7 +49,7 @@ def comparisons_table(audit: Audit) -> Any:
     return pa.table([[row[index] for row in rows] for index in range(len(_SCHEMA))], schema=_SCHEMA)
 
 
-def render(audit: Audit) -> bytes:
+def render(audit: Results) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(comparisons_table(audit), sink)
     return bytes(sink.getvalue())

@@ -4,7 +4,8 @@ import shutil
 import sys
 import textwrap
 
-from dcell_audit.core.results import Audit, RunResult, Status
+from dcell_audit.core.results import Results, RunResult
+from dcell_audit.core.status import Status
 from dcell_audit.reports import wording
 from dcell_audit.reports.safe_text import printable
 
@@ -14,7 +15,7 @@ _STYLES = {"fail": "bold red", "undecided": "yellow", "pass": "green"}
 Line = tuple[str, str]  # text and style
 
 
-def render(audit: Audit) -> str:
+def render(audit: Results) -> str:
     on_terminal = sys.stdout.isatty()
     width = min(shutil.get_terminal_size().columns, _WIDTH) if on_terminal else _WIDTH
     lines = [*_table(audit), *_details(audit, width)]
@@ -29,7 +30,7 @@ def render(audit: Audit) -> str:
     return _coloured(lines) if on_terminal else "".join(f"{text}\n" for text, _ in lines)
 
 
-def _table(audit: Audit) -> list[Line]:
+def _table(audit: Results) -> list[Line]:
     shown = [run for run in audit.runs if run.status != Status.SKIPPED or audit.nothing_audited]
     if not shown:
         return []
@@ -40,7 +41,7 @@ def _table(audit: Audit) -> list[Line]:
     return [*zip(texts, styles, strict=True), ("", "")]
 
 
-def _details(audit: Audit, width: int) -> list[Line]:
+def _details(audit: Results, width: int) -> list[Line]:
     """Runs of which the same is to be said share one block."""
     blocks: dict[tuple[Line, ...], list[RunResult]] = {}
     for run in audit.runs:

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from dcell_audit.core.results import Audit, Comparison, Finding, RunResult, Status
+from dcell_audit.core.results import Comparison, Finding, Results, RunResult
+from dcell_audit.core.status import Status
 from dcell_audit.reports.safe_text import shortened
 
 STILL_STANDS = {
     "dcell": "Logged MSE and Pearson are true for the model that was trained.",
+    "other": "Metrics that were computed apart from the loss are true for the model that came out.",
     "group_dro": "The model, its gradients and all accuracies are untouched by the leak.",
 }
 _NAMED = 5
@@ -26,7 +28,7 @@ def hours(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
 
 
-def headline(audit: Audit) -> str:
+def headline(audit: Results) -> str:
     if not audit.runs:
         return "Nothing was audited: no run was found."
     counts = Counter(run.status for run in audit.runs)
@@ -35,8 +37,9 @@ def headline(audit: Audit) -> str:
     return f"{lead}{plural(len(audit.runs), 'run')}: {tally}."
 
 
-def overview(audit: Audit) -> Iterator[str]:
+def overview(audit: Results) -> Iterator[str]:
     """How sure the verdicts of "affected" are, what those runs cost, and what was accepted."""
+    yield from (found.message for found in audit.findings)
     affected = [run for run in audit.runs if run.status == Status.AFFECTED]
     for basis, how in [("recomputed", "proven by recomputation"), ("logs", "inferred from logs")]:
         if ids := [shortened(run.id, 100) for run in affected if run.basis == basis]:

@@ -1,52 +1,67 @@
-"""Search paths for logs and checkpoints."""
+"""Search paths for logs, consoles and checkpoints."""
 
+import logging
 import os
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 from dcell_audit.core.errors import InputError, reading
-from dcell_audit.files.capture_paths import CAPTURE_FOLDER
-from dcell_audit.runs import table_log, tensorboard, wandb_config, wandb_log
-from dcell_audit.runs.model import Content, Part, Problem
+from dcell_audit.files.capture_paths import is_capture
+from dcell_audit.files.tables.unpacking import refuse_lfs_pointer
+from dcell_audit.runs import unread
+from dcell_audit.runs.formats import table_log, tensorboard, wandb_folder, wandb_log
+from dcell_audit.runs.job_consoles import is_console
+from dcell_audit.runs.model import RunFile, unreadable
+from dcell_audit.runs.vocabulary import Vocabulary
+from dcell_audit.runs.walking import walk
+
+_log = logging.getLogger(__name__)
 
 
 class LogFormat(Protocol):
     def claims(self, path: Path) -> bool:
         """Whether the file's name is one of this format's."""
 
-    def scan(self, path: Path) -> list[Part]:
+    def scan(self, path: Path, vocabulary: Vocabulary) -> list[RunFile]:
         """The runs that the file speaks of; none if it is no log after all."""
 
-    def fallback_id(self, path: Path) -> str:
+    def run_id(self, path: Path) -> str:
         """The run to blame if the file cannot be scanned."""
 
 
-FORMATS: tuple[LogFormat, ...] = (wandb_log, wandb_config, tensorboard, table_log)
-
-_NO_RUNS_INSIDE = {CAPTURE_FOLDER, "__pycache__", "node_modules", "site-packages"}
+FORMATS: tuple[LogFormat, ...] = (wandb_log, wandb_folder, tensorboard, table_log)
 
 
 @dataclass
 class Found:
-    parts: list[Part] = field(default_factory=list)
+    files: list[RunFile] = field(default_factory=list)
     checkpoints: list[Path] = field(default_factory=list)
+    consoles: list[Path] = field(default_factory=list)
+    companions: list[Path] = field(default_factory=list)  # of no use without their run's log
     passed_over: list[Path] = field(default_factory=list)  # files named by the caller
 
 
-def discover(paths: list[Path]) -> Found:
-    found = Found()
+def discover(paths: list[Path], vocabulary: Vocabulary) -> Found:
+    found, named = Found(), set(paths)
     for path in walk(paths):
         if isinstance(path, InputError):
-            found.parts.append(_unreadable(path.path.name, path))
+            found.files.append(unreadable(path.path.name, path))
         elif is_checkpoint(path):
             found.checkpoints.append(path)
-        elif parts := _scan(path):
-            found.parts += parts
-        elif path in paths:
-            found.passed_over.append(path)
+        elif is_capture(path):
+            found.companions.append(path)
+        elif files := _scan(path, vocabulary):
+            _log.info("Found %s: %s.", path, ", ".join(str(f.id or f.name) for f in files[:5]))
+            found.files += files
+        elif is_console(path) and path.is_file():
+            _log.info("Found the console %s.", path)
+            found.consoles.append(path)
+        elif unread.is_companion(path):
+            found.companions.append(path)
+        else:
+            _log.debug("Passed over %s: it is no run's record.", path)
+            found.passed_over += [path] * (path in named)
     return found
 
 
@@ -54,49 +69,21 @@ def is_checkpoint(path: Path) -> bool:
     return path.suffix == ".ckpt"
 
 
-def walk(roots: Iterable[Path]) -> Iterator[Path | InputError]:
-    """Every file once, in a fixed order. Links are followed last, so real names win."""
-    pending, links, seen = deque(roots), deque[Path](), set[str]()
-    while pending or links:
-        path = (pending or links).popleft()
-        real = os.path.realpath(path)
-        if real in seen:
-            continue
-        seen.add(real)
-        if not os.path.isdir(path):
-            yield path
-            continue
-        try:
-            with reading(path), os.scandir(path) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
-        except InputError as error:
-            yield error
-            continue
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name in _NO_RUNS_INSIDE:
-                continue
-            if entry.is_symlink():
-                links.append(path / entry.name)
-            elif entry.is_dir():
-                pending.append(path / entry.name)
-            elif (file := os.path.join(real, entry.name)) not in seen:
-                seen.add(file)
-                yield path / entry.name
-
-
-def _scan(path: Path) -> list[Part]:
+def _scan(path: Path, vocabulary: Vocabulary) -> list[RunFile]:
     log_format = next((candidate for candidate in FORMATS if candidate.claims(path)), None)
-    if log_format is None or (os.path.exists(path) and not path.is_file()):  # a pipe would block
-        return []
     try:
         with reading(path):
-            return log_format.scan(path)
+            if not os.path.exists(path):
+                unread.refuse_dangling_link(path, is_log=bool(log_format) or is_console(path))
+            elif not path.is_file():  # a pipe would block
+                return []
+            elif log_format:
+                refuse_lfs_pointer(path)
+                return log_format.scan(path, vocabulary)
+            else:
+                return unread.refusals(path)
     except InputError as error:
-        if log_format is table_log and not os.path.exists(path):
-            return []  # a dangling link, such as W&B leaves for a saved file
-        return [_unreadable(log_format.fallback_id(path), error)]
-
-
-def _unreadable(run_id: str, error: InputError) -> Part:
-    content = Content(problems=(Problem.of("unreadable-file", error),))
-    return Part("history", error.path, content, id=run_id, trained=None)
+        _log.info("Could not read %s: %s.", error.path, error.cause, exc_info=error.__cause__)
+        file = unreadable(log_format.run_id(path) if log_format else path.name, error)
+        return [replace(file, folder=path.parent) if log_format is wandb_log else file]
+    return []

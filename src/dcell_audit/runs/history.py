@@ -1,27 +1,20 @@
-"""Every logged value of a run, by metric and step."""
+"""Every logged value of one part of a run, by metric and step."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from dcell_audit.core.arrays import Array
-from dcell_audit.runs.metrics import (
-    EPOCH,
-    RUNTIME,
-    TERMS,
-    TIMESTAMP,
-    TRAINER_STEP,
-    WANDB_STEP,
-    is_result,
-)
+from dcell_audit.runs.metrics import EPOCH, follows_training, is_result, is_training
 
-_DAY = 86400
+ROW = "row"  # the axis of a table that has no step
 
 
 class Series(NamedTuple):
-    step: Array  # ascending; a resumed run repeats steps, the latest attempt last
+    step: Array  # ascending in a history; a step may repeat
     value: Array
     slack: Array  # how far each value may lie from the one logged, through rounding or bucketing
 
@@ -29,7 +22,11 @@ class Series(NamedTuple):
     def exact(cls, step: Sequence[int] | Array, value: Sequence[float] | Array) -> "Series":
         return cls(np.asarray(step, np.int64), np.asarray(value, np.float64), np.zeros(len(value)))
 
-    def take(self, index: Array) -> "Series":
+    @classmethod
+    def joined(cls, pieces: Iterable["Series"]) -> "Series":
+        return cls(*map(np.concatenate, zip(*pieces, strict=True))).sorted()
+
+    def take(self, index: Array | slice) -> "Series":
         return Series(self.step[index], self.value[index], self.slack[index])
 
     def sorted(self) -> "Series":
@@ -40,17 +37,27 @@ class Series(NamedTuple):
 @dataclass(frozen=True)
 class History:
     series: dict[str, Series] = field(default_factory=dict)
-    axis: str = "row"  # what the steps count
+    axis: str = ROW  # what the steps count
     started: float | None = None  # Unix time
-    seconds: float | None = None
-    terms: int | None = None
+    ended: float | None = None
 
     def __contains__(self, metric: str) -> bool:
         return metric in self.series
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(len(series.step) for name, series in self.series.items() if is_result(name))
+
+    @property
+    def trains(self) -> bool:
+        return any(map(is_training, self.series))
+
+    @cached_property
+    def span(self) -> tuple[int, int] | None:
+        """The first and last step with a result."""
+        own = [s.step for name, s in self.series.items() if follows_training(name)]
+        own = own or [s.step for name, s in self.series.items() if is_result(name)]
+        return (int(min(s[0] for s in own)), int(max(s[-1] for s in own))) if own else None
 
     def aligned(self, *metrics: str) -> list[Series]:
         """The metrics at the steps that logged them all, and equally often."""
@@ -63,82 +70,39 @@ class History:
         return [series.take(np.isin(series.step, shared)) for series in found]
 
     def at(self, metric: str, step: int) -> list[tuple[float, float]]:
-        """Each attempt's value and slack at one step."""
+        """Each value that was logged at one step, with its slack."""
         (series,) = self.aligned(metric)
-        here = series.step == step
+        here = slice(*series.step.searchsorted([step, step + 1]))
         return list(zip(series.value[here].tolist(), series.slack[here].tolist(), strict=True))
 
     def epoch_at(self, step: int) -> int | None:
-        if self.axis == EPOCH:
+        """The epoch of the validation that was logged at a step."""
+        if self.axis == EPOCH or self.validates_by_epoch:
             return step
         epochs = [epoch for epoch, _ in self.at(EPOCH, step) if np.isfinite(epoch)]
         return int(epochs[-1]) if epochs else None
 
-
-def from_rows(columns: Mapping[str, Series]) -> History:
-    """Build a history from columns whose `step` is still the number of the row."""
-    finite = {
-        name: series.take(np.isfinite(series.value))
-        for name, series in columns.items()
-        if not is_result(name)
-    }
-    finite = {name: series for name, series in finite.items() if len(series.step)}
-    axes = [name for name in (TRAINER_STEP, WANDB_STEP, EPOCH) if name in finite]
-    axis = axes[0] if axes else "row"
-
-    def by_step(series: Series) -> Series:
-        if not axes:
-            return series
-        latest = finite[axis].step.searchsorted(series.step, "right") - 1
-        step = finite[axis].value[latest.clip(0)].clip(-(2**40), 2**40).astype(np.int64)
-        return series._replace(step=step).sorted()
-
-    kept = {name: s for name, s in columns.items() if is_result(name) or name == EPOCH}
-    started = seconds = None
-    if clock := finite.get(TIMESTAMP):
-        started, seconds = float((clock.value + clock.slack).min()), float(np.ptp(clock.value))
-    if runtime := finite.get(RUNTIME):
-        claimed = float(runtime.value.max())
-        seconds = claimed if seconds is None or claimed < seconds + _DAY else seconds
-    return History(
-        {name: by_step(series) for name, series in kept.items() if len(series.step)},
-        axis,
-        started,
-        seconds,
-        int(finite[TERMS].value[-1]) if TERMS in finite else None,
-    )
+    @cached_property
+    def validates_by_epoch(self) -> bool:
+        """Whether validations are logged under their epoch's number, as `log("step", ...)` does."""
+        steps = [s.step for name, s in self.series.items() if name.startswith("val/")]
+        if not steps or not self.span or (np.diff(steps[0]) > 1).any():
+            return False
+        is_start = len(steps[0]) > 1 or steps[0][0] == 0
+        return bool(is_start and steps[0][-1] + 1 < self.span[1] and self.trains)
 
 
-def chain(attempts: Sequence[History]) -> History:
-    """Join the parts of a resumed run, in the order in which they ran."""
-    names = {name: None for attempt in attempts for name in attempt.series}
-    series = {name: _joined(a.series[name] for a in attempts if name in a) for name in names}
-    seconds = [attempt.seconds for attempt in attempts if attempt.seconds is not None]
-    axis = max(attempts, key=lambda attempt: attempt.size).axis
-    return _with_facts_of(attempts, series, axis, sum(seconds) if seconds else None)
+def chain(histories: Sequence[History]) -> History:
+    """The parts of a run as one history, for its curves and scores."""
+    if len(histories) == 1:
+        return histories[0]
+    axis = max(histories, key=lambda history: history.size).axis
+    own = [history for history in histories if history.axis == axis]
+    names = dict.fromkeys(name for history in own for name in history.series)
+    series = {name: Series.joined(h.series[name] for h in own if name in h) for name in names}
+    return History(series, axis, *time_span(histories))
 
 
-def overlay(views: Sequence[History]) -> History:
-    """Join views of the same run, the best first. Later ones only fill steps that it lacks."""
-    axis = next((view.axis for view in views if view.size), views[0].axis)
-    series: dict[str, Series] = {}
-    # Row numbers mean nothing across files.
-    for view in [v for v in views if v.axis == axis and v.series][: 1 if axis == "row" else None]:
-        for name, extra in view.series.items():
-            if known := series.get(name):
-                extra = _joined([known, extra.take(~np.isin(extra.step, known.step))])
-            series[name] = extra
-    seconds = [view.seconds for view in views if view.seconds is not None]
-    return _with_facts_of(views, series, axis, max(seconds, default=None))
-
-
-def _joined(pieces: Iterable[Series]) -> Series:
-    return Series(*map(np.concatenate, zip(*pieces, strict=True))).sorted()
-
-
-def _with_facts_of(
-    histories: Sequence[History], series: dict[str, Series], axis: str, seconds: float | None
-) -> History:
-    started = min((h.started for h in histories if h.started is not None), default=None)
-    terms = next((h.terms for h in histories if h.terms is not None), None)
-    return History(series, axis, started, seconds, terms)
+def time_span(histories: Sequence[History]) -> tuple[float | None, float | None]:
+    started = min((h.started for h in histories if h.started), default=None)
+    return started, max((h.ended for h in histories if h.ended), default=None)

@@ -1,47 +1,66 @@
-"""A part is what one file says about a run. A job is all the parts of one training job."""
+"""Files make up a job. Once read, a job is a run, and a run's training falls into parts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Literal, get_args
 
 from dcell_audit.core.errors import InputError
-from dcell_audit.group_dro.settings import GroupDroSettings
-from dcell_audit.runs.history import History
-from dcell_audit.runs.settings import Settings
-
-_ANY_MSE = ["transformed_mse", "mse"]
+from dcell_audit.core.rules import Problem
+from dcell_audit.runs.config import Config
+from dcell_audit.runs.console import Console
+from dcell_audit.runs.history import History, chain
+from dcell_audit.runs.rules import UNREADABLE_FILE
+from dcell_audit.runs.trainer import Trainer, first_known
 
 # By falling authority: a run's own logs, then exports.
 Kind = Literal["wandb", "lightning", "tensorboard", "history", "chart", "row"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Something wrong with an input, under the rule that reports it."""
-
-    rule: str
-    path: Path
-    cause: str
-
-    @classmethod
-    def of(cls, rule: str, error: InputError) -> Self:
-        return cls(rule, error.path, error.cause)
-
-
-@dataclass(frozen=True)
-class Content:
-    history: History = field(default_factory=History)
-    settings: Settings = field(default_factory=Settings)
-    group_dro: GroupDroSettings | None = None
-    summary_metrics: frozenset[str] = frozenset()  # known to be logged, but without their values
-    files: tuple[Path, ...] = ()  # read besides the part's own
-    problems: tuple[Problem, ...] = ()
+OWN_LOGS = KINDS[:3]
 
 
 @dataclass(frozen=True)
 class Part:
+    """A stretch of training. Each restart, resume and config update begins a new one."""
+
+    history: History = field(default_factory=History)
+    configs: tuple[Config, ...] = ()  # the most believed first
+    owns_config: bool = True  # False if the config was saved by another part of the run
+    consoles: tuple[Console, ...] = ()
+    commit: str | None = None
+    diffs: tuple[Path, ...] = ()  # recorded changes to the tree, beyond that commit
+    missing_steps: tuple[int, int] | None = None  # set for training that no log shows
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        return first_known(Trainer, map(Trainer.of, self.configs))
+
+    @property
+    def steps(self) -> tuple[int, int] | None:
+        return self.missing_steps or self.history.span
+
+
+@dataclass(frozen=True)
+class Content:
+    """What one file says about one run."""
+
+    parts: tuple[Part, ...] = ()
+    names: frozenset[str] = frozenset()  # all that was logged, as it was spelled
+    seconds: float | None = None
+    files: tuple[Path, ...] = ()  # read besides the file itself
+    problems: tuple[Problem, ...] = ()
+    crashed: bool = False  # the job ended with an error
+
+    @property
+    def size(self) -> int:
+        return sum(part.history.size for part in self.parts)
+
+
+@dataclass(frozen=True)
+class RunFile:
+    """A file, or a row of one, with the clues that tell whose it is."""
+
     kind: Kind
     path: Path
     content: Content | Callable[[], Content]  # large files are read when their run's turn comes
@@ -51,8 +70,10 @@ class Part:
     group: str | None = None
     slurm_job: str | None = None
     ranks: int | None = None
-    checkpoint: str | None = None  # the one that the config names
-    trained: bool | None = True  # False for the other ranks of a job, which log no loss
+    loss_settings: frozenset[tuple[str, str]] = frozenset()
+    checkpoint: str | None = None  # whose weights it began from
+    forked_from: str | None = None
+    logs_loss: bool | None = True  # False for the other ranks of a job
     started: float | None = None
     folder: Path | None = None  # the run's own
 
@@ -60,59 +81,61 @@ class Part:
         return self.content() if callable(self.content) else self.content
 
 
+def unreadable(run_id: str, error: InputError, place: Path | None = None) -> RunFile:
+    content = Content(problems=(Problem.of(UNREADABLE_FILE, error),))
+    return RunFile("history", error.path, content, id=run_id, place=place, logs_loss=None)
+
+
 @dataclass(frozen=True)
 class Job:
+    """All the files of one training job. This is the unit of work that a worker gets."""
+
     id: str
-    parts: tuple[Part, ...]
-    ranks: tuple[str, ...] = ()  # ids of the other ranks
+    files: tuple[RunFile, ...]
+    other_ranks: tuple["Job", ...] = ()
+    consoles: tuple[Path, ...] = ()  # SLURM logs and the like
+    shared_consoles: tuple[Path, ...] = ()  # those that other jobs wrote to as well
     checkpoints: tuple[Path, ...] = ()
+    guessed_checkpoints: tuple[Path, ...] = ()  # those that may be another job's
     problems: tuple[Problem, ...] = ()
+    is_origin: bool = False  # another job began from its weights
 
     @property
     def name(self) -> str | None:
-        return next((part.name for part in self.parts if part.name), None)
+        return next((file.name for file in self.files if file.name), None)
+
+    @property
+    def slurm_job(self) -> str | None:
+        return next((file.slurm_job for file in self.files if file.slurm_job), None)
+
+    @property
+    def logs_loss(self) -> bool | None:
+        answers = {file.logs_loss for file in self.files}
+        return True if True in answers else None if None in answers else False
+
+    @property
+    def folders(self) -> list[Path]:
+        return list(dict.fromkeys(file.folder for file in self.files if file.folder))
 
 
 @dataclass(frozen=True)
 class Run:
-    """A job as read, or as much of a resumed job as ran under one objective."""
+    """A job, read."""
 
-    content: Content
-    trained: bool | None
-    other_ranks: int
-    folders: tuple[Path, ...]
-    captures: tuple[Path, ...]
-    checkpoints: tuple[Path, ...]
+    job: Job
+    parts: tuple[Part, ...]  # at least one, in the order in which they ran
+    evaluations: tuple[Part, ...]  # later calls of `validate()` or `test()`, which train nothing
+    content: Content  # all its files' names, time and problems together
 
-    @property
+    @cached_property
     def history(self) -> History:
-        return self.content.history
+        return chain([part.history for part in self.parts])
 
     @property
-    def settings(self) -> Settings:
-        return self.content.settings
-
-    @property
-    def terms(self) -> int | None:
-        return self.settings.terms if self.history.terms is None else self.history.terms
-
-    @property
-    def metrics(self) -> frozenset[str]:
-        return self.content.summary_metrics.union(self.history.series)
-
-    @property
-    def measures(self) -> set[str]:
-        """The metrics' names without their stages."""
-        return {metric.partition("/")[2] for metric in self.metrics}
+    def configs(self) -> list[Config]:
+        return list({id(c): c for part in self.parts for c in part.configs}.values())
 
     @property
     def has_own_log(self) -> bool:
         """As opposed to exports alone."""
-        return bool(self.folders)
-
-    def primary_metric(self, stage: str) -> str | None:
-        """The logged metric that gives a stage's primary loss. Outside training, its MSE does."""
-        names = ["primary_loss"]
-        if stage in ("val", "test"):
-            names += ["transformed_mse"] if self.settings.transforms_targets else _ANY_MSE
-        return next((f"{stage}/{n}" for n in names if f"{stage}/{n}" in self.history), None)
+        return any(file.kind in OWN_LOGS for file in self.job.files)

@@ -16,7 +16,10 @@ class Progress:
         if not loop:
             return cls(epoch, None, None)
         stepped = int(loop["epoch_loop.state_dict"]["_batches_that_stepped"])
-        # Lightning counts a batch after its validation, so only an epoch's end is one ahead.
-        step = stepped - int(loop["epoch_progress"]["current"]["processed"] > epoch)
+        epochs = loop["epoch_progress"]["current"]
+        begun = int(epochs.get("ready", epoch + 1))
+        # Lightning counts a batch after its validation. So the count is one ahead once an epoch
+        # has ended, and so is the epoch's number once the fit has.
+        step, epoch = stepped - int(epochs["processed"] >= begun), min(epoch, max(begun - 1, 0))
         batches = int(loop["epoch_loop.val_loop.batch_progress"]["current"]["ready"])
         return cls(epoch, step, batches or None)

@@ -8,10 +8,9 @@ import yaml
 
 from dcell_audit.files import limits
 from dcell_audit.files.nested import flatten
-from dcell_audit.runs.settings import GRAPH_TERMS
 
-# Lightning dumps the whole hierarchy, megabytes of it, under one top-level key.
-_GRAPH = re.compile(r"^([\w-]+: (?:&\w+ )?)!!python/object:torch_geometric\S*$", re.MULTILINE)
+# Lightning dumps a PyG graph whole, megabytes of it. Parsing that would take seconds.
+_GRAPH = re.compile(r"^(([\w-]+): (?:&\w+ )?)!!python/object:torch_geometric\S*$", re.MULTILINE)
 _NEXT_KEY = re.compile(r"\n[^\s#]")
 
 
@@ -38,14 +37,13 @@ _Loader.add_constructor("tag:yaml.org,2002:map", lambda loader, node: _untagged(
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """The file's entries under dotted keys."""
+    """The file's entries under dotted keys. A PyG graph stays the text that it is."""
     limits.check(path.stat().st_size, limits.YAML_BYTES, "bytes")
-    text, facts = path.read_text(encoding="utf-8-sig"), {}
+    text, graphs = path.read_text(encoding="utf-8-sig"), {}
     while graph := _GRAPH.search(text):
         following = _NEXT_KEY.search(text, graph.end())
         end = following.start() if following else len(text)
-        if terms := GRAPH_TERMS.search(text, graph.end(), end):
-            facts["cell_graph.num_go_terms"] = terms[1]
+        graphs[graph[2]] = text[graph.end() : end]
         text = f"{text[: graph.start()]}{graph[1]}null{text[end:]}"
     limits.check(len(text), limits.CONFIG_BYTES, "bytes of settings")
     try:
@@ -55,7 +53,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise ValueError(f"not valid YAML: {error}") from None
     if not isinstance(tree, dict | None):
         raise ValueError("not a mapping of settings")
-    return {**flatten(tree or {}), **facts}
+    return {**flatten(tree or {}), **graphs}
 
 
 def _check_nesting(text: str) -> None:

@@ -12,11 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from dcell_audit.core.rules import Problem
 from dcell_audit.files.framing import BrokenLog, event_records
-from dcell_audit.runs.history import History, Series
-from dcell_audit.runs.logger_folder import folder_part, with_folder_config
-from dcell_audit.runs.metrics import TERMS, TRAINER_STEP, canonical
-from dcell_audit.runs.model import Content, Part, Problem
+from dcell_audit.files.tables.unpacking import is_compressed
+from dcell_audit.runs.formats.logger_folder import folder_file, folder_id, with_folder_config
+from dcell_audit.runs.history import Series
+from dcell_audit.runs.metrics import AXES, EPOCH, TRAINER_STEP
+from dcell_audit.runs.model import Content, Part, RunFile
+from dcell_audit.runs.rows import Rows
+from dcell_audit.runs.rules import LOG_CUT, broken_log
+from dcell_audit.runs.vocabulary import Vocabulary
 
 _FLOAT_TYPES = {1: "<f4", 2: "<f8"}  # TensorFlow's DT_FLOAT and DT_DOUBLE
 _BATCH_EVENTS = 1024
@@ -50,20 +55,21 @@ def _messages() -> dict[str, Any]:
 
 
 def claims(path: Path) -> bool:
-    return ".tfevents." in path.name and not path.name.endswith(".profile-empty")
+    is_log = ".tfevents." in path.name and not path.name.endswith(".profile-empty")
+    return is_log and not is_compressed(path)
 
 
-def fallback_id(path: Path) -> str:
-    return path.parent.name
+def run_id(path: Path) -> str:
+    return folder_id(path)
 
 
-def scan(path: Path) -> list[Part]:
+def scan(path: Path, vocabulary: Vocabulary) -> list[RunFile]:
     stamp = re.search(r"tfevents\.(\d+)", path.name)
-    part = folder_part("tensorboard", path, partial(load, path))
-    return [replace(part, started=int(stamp[1]) if stamp else None)]
+    file = folder_file("tensorboard", path, partial(load, path, vocabulary))
+    return [replace(file, started=int(stamp[1]) if stamp else None)]
 
 
-def load(path: Path) -> Content:
+def load(path: Path, vocabulary: Vocabulary) -> Content:
     problems: list[Problem] = []
     codes: dict[str, int] = defaultdict(count().__next__)
     tags, steps, values = array("i"), array("q"), array("d")
@@ -75,24 +81,25 @@ def load(path: Path) -> Content:
         steps.extend(found[1])
         values.extend(found[2])
     if not times:
-        problems = problems or [Problem("log-cut", path, "is empty")]
-        return with_folder_config(path, Content(problems=tuple(problems)))
+        problems = problems or [Problem(LOG_CUT, path, "is empty")]
+        return with_folder_config(path, Content((Part(),), problems=tuple(problems)))
 
-    logged, tag_codes = Series.exact(np.array(steps), np.array(values)), np.array(tags)
-    series = {
-        name: logged.take(np.flatnonzero(tag_codes == code)).sorted()
+    # Each scalar is a row of its own.
+    order, tag_codes = np.arange(len(tags)), np.array(tags)
+    scalars = Series.exact(order, np.array(values))
+    columns = {
+        tag: scalars.take(np.flatnonzero(tag_codes == code))
         for tag, code in codes.items()
-        if (name := canonical(tag))
+        if (metric := vocabulary.metric(tag)) and (metric == EPOCH or metric not in AXES)
     }
-    terms = series.pop(TERMS).value[-1] if TERMS in series else np.nan
-    history = History(
-        series,
-        TRAINER_STEP,
-        started=times[0] or None,
-        seconds=times[-1] - times[0],
-        terms=int(terms) if np.isfinite(terms) else None,
+    columns[TRAINER_STEP] = Series.exact(order, np.array(steps))
+    # A restart within one file is the same process, so the file's dates serve all its parts.
+    parts = tuple(
+        Part(replace(history, started=times[0] or None, ended=times[-1] or None))
+        for _, history in Rows.of(columns, vocabulary).histories()
     )
-    return with_folder_config(path, Content(history, problems=tuple(problems)))
+    content = Content(parts, frozenset(codes), times[-1] - times[0], problems=tuple(problems))
+    return with_folder_config(path, content)
 
 
 def _batches(path: Path, problems: list[Problem]) -> Iterator[list[bytes]]:
@@ -104,7 +111,7 @@ def _batches(path: Path, problems: list[Problem]) -> Iterator[list[bytes]]:
                 yield batch
                 batch = []
     except BrokenLog as broken:
-        problems.append(broken.problem(path))
+        problems.append(broken_log(path, broken))
     if batch:
         yield batch
 

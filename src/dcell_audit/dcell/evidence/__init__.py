@@ -1,0 +1,1 @@
+"""One file for each source of evidence. A source knows nothing of the others."""

@@ -1,0 +1,42 @@
+"""A policy as the command's options, so that a report's command reproduces its gate."""
+
+import re
+from dataclasses import fields
+
+from dcell_audit.core.errors import UsageError
+from dcell_audit.gate.policy import RULES, Acceptance, Policy
+from dcell_audit.gate.policy_file import find_policy_file, load_policy
+
+_ACCEPTANCE = re.compile(rf"(.+?):({'|'.join(RULES)}):(.+)", re.DOTALL)
+
+
+def parse_acceptance(text: str) -> Acceptance:
+    if not (match := _ACCEPTANCE.fullmatch(text)):
+        raise UsageError(f"--accept takes RUN:RULE:REASON with a known rule, not {text!r}")
+    return Acceptance(*match.groups())
+
+
+def policy_words(policy: Policy) -> list[str]:
+    """Its file, if it has one, and whatever differs from that."""
+    file = policy.file
+    base = load_policy(file) if file else Policy()
+    words = ["--policy", file] if file else ["--no-policy"] * _finds_a_policy()
+    for name in (
+        field.name for field in fields(Policy) if field.compare and field.name != "accept"
+    ):
+        value, option = getattr(policy, name), name.replace("_", "-")
+        if value == getattr(base, name):
+            continue
+        is_switch = isinstance(value, bool)
+        words += [f"--{'no-' * (not value)}{option}"] if is_switch else [f"--{option}", str(value)]
+    stored = set(base.accept)
+    for entry in (entry for entry in policy.accept if entry not in stored):
+        words += ["--accept", f"{entry.run}:{entry.rule}:{entry.reason}"]
+    return words
+
+
+def _finds_a_policy() -> bool:
+    try:
+        return find_policy_file() is not None
+    except UsageError:
+        return True

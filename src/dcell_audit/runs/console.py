@@ -1,0 +1,157 @@
+"""Search a console for torch's broadcast warning, in flat memory."""
+
+import gzip
+import math
+import re
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from pathlib import Path
+
+from dcell_audit.files import limits
+
+Shape = tuple[int, ...]
+
+# Small enough to stay in the cache between reading and searching.
+_CHUNK = limits.MIB // 4
+# More than a wrapped warning and its next line, so that none is lost between two chunks.
+_OVERLAP = 2048
+# A trainer announces itself and warns at its start. The patterns for that are too slow for more.
+_OPENING = 2 * limits.MIB
+
+_CLUE = b"Size(["  # twice in each warning, so one survives any line break
+_BLANKS = b" \t\r\n"
+# Colours, rank and time prefixes, and rich's frames: all that may stand inside a wrapped warning.
+_DECORATION = re.compile(
+    rb"\x1b\[[\d;?]*[A-Za-z]|\[(?:rank|default)\d+\]:|\xe2\x94\x82"
+    rb"|\n(?: *\d+: |\d{4}-\d\d-\d\d[T ][\d:.,]+Z?)"
+)
+# With blanks removed. binary_cross_entropy has the same opening, but not the second sentence.
+_WARNING = re.compile(
+    rb"targetsize\(torch\.Size\(\[([\d,]{0,200})\]\)\)thatisdifferenttotheinputsize"
+    rb"\(torch\.Size\(\[([\d,]{0,200})\]\)\)\.Thiswill"
+)
+_LOSS = re.compile(rb"((?:mse|smooth_l1|l1|huber)_loss)\(")
+
+_BEGAN = re.compile(
+    rb"GPU available|Initializing distributed|LOCAL_RANK|Sanity Checking|[Ee]poch[ :=]+[01]\b"
+)
+_TRAINED = re.compile(rb"Trainer\.fit. stopped|[Ee]poch[ :=]+[1-9]|Epoch \d+: +[1-9]\d*%")
+_RESUMED = b"Restoring states from the checkpoint"
+# torch's warning is a UserWarning, so only another of those shows that it was not filtered out.
+# Lightning prints its own without their category; its deprecations are of another.
+_OTHER_WARNING = re.compile(
+    rb"\.py:\d+: \w*UserWarning: [^\r\n]*"
+    rb"|lightning(?:_fabric)?[/\\][\w/\\]+\.py:\d+: (?!\w+Warning)(?![^\r\n]*eprecat)[^\r\n]+"
+)
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """A warning whose two shapes really expand."""
+
+    target: Shape
+    input: Shape
+    loss: str | None  # such as "mse_loss", if the next line names it
+    offset: int  # in bytes of console text
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Console:
+    path: Path
+    broadcast: Broadcast | None = None  # the first
+    other_warning: str | None = None  # shows that warnings were on as training began
+    covers_start: bool = False
+    covers_training: bool = False  # it goes on past the first steps
+    resumed: bool = False  # it began from a checkpoint's state, and so not at step 0
+    shared: bool = False  # it may not be of this part or this rank, so its silence proves nothing
+    of_others: bool = False  # other runs wrote to it too, so a warning may be theirs
+
+
+class Scanner:
+    """Takes a console's text in pieces that may be split at any byte."""
+
+    def __init__(self) -> None:
+        self.broadcast: Broadcast | None = None
+        self._opening = b""
+        self._tail = b""
+        self._seen = 0
+
+    def feed(self, piece: bytes) -> None:
+        if len(self._opening) < _OPENING:
+            self._opening += piece
+        text = self._tail + piece
+        if not self.broadcast and _CLUE in text:
+            self.broadcast = _first_broadcast(text, self._seen - len(self._tail))
+        self._seen += len(piece)
+        self._tail = text[-_OVERLAP:]
+
+    def console(self, path: Path, *, from_start: bool = False) -> Console:
+        """`from_start` says that the text is known to begin with the run, and not before."""
+        began = _BEGAN.search(self._opening)
+        # A warning from an import may precede the call that switches warnings off.
+        since = 0 if from_start else began.start() if began else len(self._opening)
+        other = _OTHER_WARNING.search(self._opening, since)
+        return Console(
+            path,
+            self.broadcast,
+            other[0].partition(b": ")[2][:100].decode(errors="replace") if other else None,
+            covers_start=from_start or bool(began),
+            covers_training=bool(_TRAINED.search(self._opening) or _TRAINED.search(self._tail)),
+            resumed=_RESUMED in self._opening,
+        )
+
+
+def read_console(path: Path, *, from_start: bool = False) -> Console:
+    scanner = Scanner()
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        while not scanner.broadcast and (piece := file.read(_CHUNK)):
+            if piece.startswith((b"\xff\xfe", b"\xfe\xff")) and file.tell() == len(piece):
+                raise ValueError("is UTF-16 text, as PowerShell writes it: save it as UTF-8")
+            limits.check(file.tell(), limits.CONSOLE_BYTES, "bytes")
+            scanner.feed(piece)
+        if found := scanner.broadcast:
+            file.seek(0)
+            sizes = (min(_CHUNK, found.offset - at) for at in range(0, found.offset, _CHUNK))
+            line = 1 + sum(file.read(size).count(b"\n") for size in sizes)
+            scanner.broadcast = replace(found, line=line)
+    return scanner.console(path, from_start=from_start)
+
+
+def _first_broadcast(text: bytes, offset: int) -> Broadcast | None:
+    if not _expanding(text):
+        return None
+    # The shortest start of the text that holds the warning ends inside it.
+    low, high = 0, len(text)
+    while low + 1 < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if _expanding(text[:middle]) else (middle, high)
+    ((target, given),) = _expanding(text[:high])
+    loss = _LOSS.search(text, high, high + 400)
+    start = text.rfind(b"Using", max(high - 400, 0), high)
+    at = offset + (start if start >= 0 else high)
+    return Broadcast(target, given, loss[1].decode() if loss else None, at)
+
+
+def _expanding(text: bytes) -> list[tuple[Shape, Shape]]:
+    """The distinct pairs of shapes in the text's warnings that repeat values."""
+    plain = text.translate(None, _BLANKS)
+    if b"Thiswill" not in plain and b"targetsize" not in plain:
+        return []
+    pairs = _WARNING.findall(plain)
+    if len(pairs) != max(plain.count(b"Thiswill"), plain.count(b"targetsize")):
+        pairs = _WARNING.findall(_DECORATION.sub(b"", text).translate(None, _BLANKS))
+    shapes = ((_shape(target), _shape(given)) for target, given in set(pairs))
+    return [pair for pair in shapes if expands(*pair)]
+
+
+def _shape(text: bytes) -> Shape:
+    return tuple(int(size) for size in text.split(b",") if size)
+
+
+def expands(first: Shape, second: Shape) -> bool:
+    """Whether broadcasting repeats values of either tensor. [1, 128] and [128] repeat none."""
+    sizes = list(zip_longest(reversed(first), reversed(second), fillvalue=1))
+    if any(a != b and 1 not in (a, b) for a, b in sizes):
+        return False  # torch raises an error, so nothing was trained on it
+    return math.prod(map(max, sizes)) > min(math.prod(first), math.prod(second)) > 0
