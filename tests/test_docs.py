@@ -4,8 +4,8 @@ import tomllib
 
 import pytest
 
-from dcell_audit.core.rules import RULES
-from dcell_audit.gate.policy import load_policy
+from dcell_audit.gate.policy import RULES
+from dcell_audit.gate.policy_file import load_policy
 
 from helpers.fixtures import FIXTURES, ROOT, command
 

@@ -10,16 +10,16 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from dcell_audit.engine.judgement import Options
 from distributed import Client
 
 from dcell_audit import UsageError, audit
 from dcell_audit.core import progress
 from dcell_audit.engine import cluster as cluster_module
 from dcell_audit.engine import execution
+from dcell_audit.engine.faults import VOCABULARY
+from dcell_audit.engine.options import Options
 from dcell_audit.reports import render
 from dcell_audit.runs.discovery import discover
-from dcell_audit.runs.grouping import group_parts
 
 from helpers import logs
 from helpers.fixtures import FIXTURES, ROOT, VAL
@@ -34,7 +34,7 @@ def test_local_processes_give_the_serial_report():
 
 
 def test_a_job_that_kills_its_process_is_the_only_one_lost():
-    jobs = group_parts(discover([FIXTURES / "dcell"]).parts)
+    jobs = group_files(discover([FIXTURES / "dcell"], VOCABULARY).files)
     deadly = replace(jobs[1].parts[0], content=partial(signal.raise_signal, signal.SIGKILL))
     jobs[1] = replace(jobs[1], parts=(deadly,))
     results = list(execution.run_jobs(jobs, Options(), 2, None))
@@ -44,7 +44,7 @@ def test_a_job_that_kills_its_process_is_the_only_one_lost():
 
 def jobs_that_call(function, count=2, **changes):
     """Jobs that call `function` where they would read their log."""
-    job = group_parts(discover([FIXTURES / "dcell"]).parts)[0]
+    job = group_files(discover([FIXTURES / "dcell"], VOCABULARY).files)[0]
     parts = (replace(job.parts[0], content=function),)
     return [replace(job, id=f"job{n}", parts=parts, **changes) for n in range(count)]
 

@@ -6,7 +6,7 @@ import msgspec
 
 from dcell_audit import Acceptance, load_report
 from dcell_audit.capture.files import read_batches, read_step
-from dcell_audit.gate.policy import load_policy
+from dcell_audit.gate.policy_file import load_policy
 
 from helpers.fixtures import ROOT
 

@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from dcell_audit import audit
-from dcell_audit.runs import tensorboard
+from dcell_audit.engine.faults import VOCABULARY
+from dcell_audit.runs.formats import tensorboard
 
 from helpers import logs
 from helpers.fixtures import FIXTURES, only, rules
@@ -24,7 +25,7 @@ def edit_log(folder, tag, epoch, change):
     (path,) = (folder / "logs").iterdir()
     scalars = [
         (name, step, change(value) if (name, step) == (tag, epoch) else value)
-        for name, series in tensorboard.load(path).history.series.items()
+        for name, series in tensorboard.load(path, VOCABULARY).parts[0].history.series.items()
         for step, value in zip(series.step.tolist(), series.value.tolist(), strict=True)
     ]
     path.unlink()

@@ -2,10 +2,11 @@ import struct
 
 import pytest
 import yaml
-from dcell_audit.runs.yaml_config import read_yaml
 
 from dcell_audit import audit
-from dcell_audit.runs import tensorboard
+from dcell_audit.engine.faults import VOCABULARY
+from dcell_audit.files.yaml_config import read_yaml
+from dcell_audit.runs.formats import tensorboard
 
 from helpers import logs
 from helpers.fixtures import FIXTURES, only, rules
@@ -77,7 +78,7 @@ def test_zero_and_tensor_scalars_count_but_histograms_do_not(tmp_path):
     ]
     events = [field(2, -1) + field(5, field(1, field(1, "val/loss") + form)) for form in forms]
     (path := tmp_path / "events.out.tfevents.1").write_bytes(b"".join(map(logs.tfrecord, events)))
-    series = tensorboard.load(path).history.series["val/loss"]
+    series = tensorboard.load(path, VOCABULARY).parts[0].history.series["val/loss"]
     assert (series.step.tolist(), series.value.tolist()) == ([-1] * 3, [0, 0.5, 0.1])
 
 
@@ -134,7 +135,7 @@ def test_events_read_in_bulk_keep_their_steps(tmp_path, odd):
         events[odd] += field(5, field(1, field(1, "val/loss") + b"\x15" + struct.pack("<f", 7)))
         events.insert(odd - 20, field(2, 5))
     (path := tmp_path / "events.out.tfevents.1").write_bytes(b"".join(map(logs.tfrecord, events)))
-    history = tensorboard.load(path).history
+    history = tensorboard.load(path, VOCABULARY).parts[0].history
     steps, values, _ = history.series["train/loss"]
     assert steps.tolist() == values.tolist() == list(range(1, 3001))
     assert not odd or history.at("val/loss", odd + 1) == [(7, 0)]

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from dcell_audit import audit
-from dcell_audit.runs import wandb_log
+from dcell_audit.runs.formats import wandb_log
 
 from helpers import logs
 from helpers.fixtures import only, rules

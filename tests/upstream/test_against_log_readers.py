@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from tbparse import SummaryReader
 
-from dcell_audit.runs import tensorboard, wandb_log
+from dcell_audit.engine.faults import VOCABULARY
+from dcell_audit.runs.formats import tensorboard, wandb_log
 
 from helpers.fixtures import FIXTURES
 
@@ -26,7 +27,7 @@ def test_wandb_logs_read_as_wandb_reads_them(path, monkeypatch):
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.rglob("*.tfevents.*")), ids=lambda path: path.name)
 def test_event_files_read_as_tbparse_reads_them(path):
-    series = tensorboard.load(path).history.series
+    series = tensorboard.load(path, VOCABULARY).parts[0].history.series
     theirs = SummaryReader(str(path)).scalars
     losses = theirs[theirs.tag.str.contains("loss")]
     assert len(losses)

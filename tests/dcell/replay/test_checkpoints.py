@@ -8,10 +8,11 @@ import torch
 
 from dcell_audit import audit
 from dcell_audit.dcell.replay import validation
+from dcell_audit.engine.faults import VOCABULARY
 from dcell_audit.files.torch_archive import Archive
 from dcell_audit.runs.checkpoints import with_checkpoints
 from dcell_audit.runs.discovery import discover
-from dcell_audit.runs.grouping import group_parts
+from dcell_audit.runs.grouping import group_files
 
 from helpers import logs
 from helpers.fixtures import VAL, only, rules, run_id
@@ -141,7 +142,7 @@ def test_a_group_claims_only_its_own_folder_and_no_other_runs_files(tmp_path):
         "p/b/checkpoints/1.ckpt",
     ]
     paths = [tmp_path / name for name in names]
-    jobs = with_checkpoints(group_parts(discover([tmp_path]).parts), paths, [])
+    jobs = with_checkpoints(group_files(discover([tmp_path], VOCABULARY).files), paths, [])
     assert {job.id: set(job.checkpoints) for job in jobs} == {"a": {*paths[:2]}, "b": {*paths[::3]}}
 
 
