@@ -1,4 +1,4 @@
-"""Checkpoint replay against torchcell's model."""
+"""Checkpoint replay against torchcell's model, and against an audit of the logs alone."""
 
 import json
 import random
@@ -7,13 +7,20 @@ import subprocess
 import sys
 
 import pandas as pd
+import yeast_runs
 from measure import ROOT, Cost, call, command, heading, row, script
 
 import dcell_audit
 from dcell_audit.dcell.replay.checkpoint import Checkpoint
 
-_API = "import dcell_audit; dcell_audit.audit(sys.argv[1], data=sys.argv[2])"
-_TRAIN = "--regime legacy --yeast-sized --problem-seed 7 --train 6000 --val 33231 --batch-size 600"
+_API = "import dcell_audit; dcell_audit.audit(sys.argv[1], data=sys.argv[2:])"
+
+
+def run(work, options):
+    heading("Replay")
+    yeast_sized(work, options.yeast or yeast_runs.trained(work))
+    full_checkpoints(work)
+    small_runs(work)
 
 
 def peers(checkpoint, table):
@@ -21,28 +28,21 @@ def peers(checkpoint, table):
     return {name: Cost(s) for name, s in json.loads(subprocess.check_output(peer)).items()}
 
 
-def run(work, options):
-    folder = options.yeast or work / "yeast"
-    if not (folder / "val.csv").exists():
-        trainer = [sys.executable, ROOT / "fixtures/scripts/make_dcell_run.py", folder, "yeast"]
-        arguments = [*_TRAIN.split(), "--epochs", "1", "--logger", "csv"]
-        subprocess.run([*trainer, *arguments], check=True, stdout=sys.stderr)
+def yeast_sized(work, folder):
     table, checkpoint = folder / "val.csv", next(folder.rglob("last.ckpt"))
-    heading("Replay")
     theirs, ours = peers(checkpoint, table), command(folder, "--data", table)
-    row("Yeast-sized, command", ours, "torchcell", theirs["torchcell"])
+    torchcell = "torchcell", theirs["torchcell"]
+    row("Yeast-sized, command", ours, *torchcell)
     row("Yeast-sized, command", ours, "vectorised", theirs["fast_gather"])
-    row(
-        "Yeast-sized, script with the API",
-        script(_API, folder, table),
-        "torchcell",
-        theirs["torchcell"],
-    )
+    row("Yeast-sized, script with the API", script(_API, folder, table), *torchcell)
     warm = call(lambda: dcell_audit.audit(folder, data=table), 3)
-    row("Yeast-sized, API after imports", warm, "torchcell", theirs["torchcell"])
+    row("Yeast-sized, API after imports", warm, *torchcell)
+    row("Yeast-sized, logs only (6 MB of hparams.yaml)", command(folder))
+    other_samples(work, checkpoint, len(pd.read_csv(table)), theirs["fast_gather"])
 
-    genes, samples = Checkpoint(checkpoint).hierarchy.gene_names, len(pd.read_csv(table))
-    generator = random.Random(0)
+
+def other_samples(work, checkpoint, samples, vectorised):
+    genes, generator = Checkpoint(checkpoint).hierarchy.gene_names, random.Random(0)
     # These samples are not the run's, which would send the audit through every other checkpoint.
     shutil.rmtree(single := work / "single", ignore_errors=True)
     shutil.copytree(
@@ -58,13 +58,39 @@ def run(work, options):
         deleted = [generator.sample(genes, generator.choice(sizes)) for _ in range(count)]
         other = pd.DataFrame({"genes": map(";".join, deleted), "target": generator.random()})
         other.to_csv(work / "other.csv", index=False)
-        dense = Cost(theirs["fast_gather"].seconds * count / samples)
+        dense = Cost(vectorised.seconds * count / samples)
         row(case, command(single, "--data", work / "other.csv", repeats=1), "vectorised", dense)
 
-    small, table = ROOT / "fixtures/dcell/lightning_logs/sum", ROOT / "fixtures/dcell/val.csv"
-    row("20 terms, 101 samples, command", command(small, "--data", table))
+
+def full_checkpoints(work):
+    """The replay of these runs cannot decide, so Adam's state is tested where there is one."""
+    table = yeast_runs.trained(work) / "val.csv"
+    full = yeast_runs.stretched(work, "yeast-full", 1)
+    bare = yeast_runs.stretched(work, "yeast-weights-only", 1, optimizer=False)
+    ours, replay = (command(folder, "--data", table) for folder in (full, bare))
+    row("Gradient test on a full checkpoint, command", ours, "weights only", replay)
+    through_api = [script(_API, folder, table, repeats=3) for folder in (full, bare)]
+    row("The same, script with the API", through_api[0], "weights only", through_api[1])
+
+    count = yeast_runs.RUNS * yeast_runs.CHECKPOINTS
     row(
-        "20 terms, 101 samples, API after imports",
-        call(lambda: dcell_audit.audit(small, data=table)),
+        f"{yeast_runs.RUNS} yeast-sized runs of {yeast_runs.CHECKPOINTS} full checkpoints each",
+        command(yeast_runs.archive(work), "--data", table, repeats=1),
+        f"{count} single audits",
+        Cost(count * ours.seconds),
     )
-    row("Yeast-sized, logs only (6 MB of hparams.yaml)", command(folder))
+
+
+def small_runs(work):
+    small, table = ROOT / "fixtures/dcell/lightning_logs/sum", ROOT / "fixtures/dcell/val.csv"
+    case = "20 terms, 101 samples"
+    row(f"{case}, command", command(small, "--data", table), "logs alone", command(small))
+    through_api = script(_API, small, table)
+    row(f"{case}, script with the API", through_api, "logs alone", script(_API, small))
+    row(f"{case}, API after imports", call(lambda: dcell_audit.audit(small, data=table)))
+
+    whole, logs = ROOT / "fixtures/group_dro", work / "group-dro-logs"
+    shutil.copytree(whole, logs, ignore=shutil.ignore_patterns("*.parquet"), dirs_exist_ok=True)
+    case = "3 Group-DRO runs with their batches"
+    row(f"{case}, command", command(whole), "logs alone", command(logs))
+    row(f"{case}, script with the API", script(_API, whole), "logs alone", script(_API, logs))
