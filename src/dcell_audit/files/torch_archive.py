@@ -1,5 +1,6 @@
 """Read a `torch.save` file without torch and without running anything that it names."""
 
+import gc
 import io
 import math
 import pickle
@@ -8,7 +9,8 @@ import struct
 import zipfile
 import zlib
 from collections import OrderedDict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -90,9 +92,22 @@ def first_values(path: Path, count: int) -> list[object]:
     return []
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Opening makes a million objects and no garbage. Searching them would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Archive:
     """The pickled `content` of a checkpoint, with its tensors read on demand."""
 
+    @_without_garbage_collection()
     def __init__(self, path: Path) -> None:
         refuse_lfs_pointer(path)
         self.file = Snapshot(path)

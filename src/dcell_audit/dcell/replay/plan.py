@@ -22,7 +22,7 @@ FIXED = 1 + PROBES
 # Bounds on one chunk, which bound the memory of a pass.
 _CHUNK_SAMPLES = 40_000
 _CHUNK_ANNOTATIONS = 1_200_000
-_DENSE_ROWS = 2048
+_DENSE_ROWS = 1024
 # Past this many deleted annotations per term, tracking changes costs more than it saves.
 _DENSE_ABOVE = 0.25
 _SEVERAL = -1
