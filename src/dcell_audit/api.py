@@ -26,6 +26,8 @@ from dcell_audit.gate.decision import apply_policy, recency
 from dcell_audit.gate.options import policy_words
 from dcell_audit.gate.policy import Policy
 from dcell_audit.gate.policy_file import load_policy
+from dcell_audit.remote.address import Address, is_address
+from dcell_audit.remote.paths import RemotePaths
 from dcell_audit.runs.jobs import find_jobs
 
 if TYPE_CHECKING:
@@ -85,18 +87,22 @@ def audit(
 ) -> Audit:
     """Audit the runs at or under `paths`. The arguments are the command's options.
 
+    A path may be `wandb://ENTITY/PROJECT` or `wandb://ENTITY/PROJECT/RUN`.
+
     `curves=False` leaves out what only the HTML report needs. `progress` is called with the
     numbers of finished and of all runs. A wrong call raises `UsageError`; a bad run is a result.
 
         for run in audit("runs", data="val.csv", policy=Policy(regime="sum")):
             print(run.id, run.status)
     """
+    named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    addresses = [Address.parse(path) for path in named if is_address(path)]
     given = {
-        "": _existing(paths),
+        "": _existing(path for path in named if not is_address(path)),
         "--data": _existing(data),
         "--checkpoints": _existing(checkpoints),
     }
-    if not given[""]:
+    if not named:
         raise UsageError("no path to audit")
     if jobs is not None and jobs < 1:
         raise UsageError(f"jobs must be at least 1, not {jobs}")
@@ -112,7 +118,14 @@ def audit(
     roots, sources, elsewhere = ([Path(os.path.abspath(p)) for p in own] for own in given.values())
     splits = tuple(split for path in sources for split in find_splits(path))
     options = Options(Inputs(splits, device, _fix(rules)), curves, first_day)
-    search = find_jobs(roots, elsewhere, VOCABULARY, replays=bool(splits))
+    remote = RemotePaths(addresses)
+    search = find_jobs(
+        roots + remote.folders,
+        elsewhere,
+        VOCABULARY,
+        replays=bool(splits),
+        unfetched=remote.failures,
+    )
     results: list[RunResult] = []
     report = progress or (lambda _done, _total: None)
     report(0, len(search.jobs))
@@ -121,7 +134,10 @@ def audit(
         report(len(results), len(search.jobs))
 
     relative = not any(path.is_absolute() for path in given[""])
-    shown: Callable[[str], str] = os.path.relpath if relative else str
+
+    def shown(path: str) -> str:
+        return remote.shown(path) or (os.path.relpath(path) if relative else path)
+
     runs, notes = _listed(with_lineage(results, search.origins), first_day)
     notes += [f"{shown(str(path))} is no log and was passed over." for path in search.passed_over]
     settings = ["--since", first_day] if first_day else []
@@ -129,8 +145,8 @@ def audit(
     found = Audit(
         tuple(_with_paths(run, shown) for run in runs),
         __version__,
-        _command(given, settings),
-        tuple(notes),
+        _command(addresses, given, settings),
+        (*notes, *remote.notes),
         recency(runs, rules),
     )
     return apply_policy(found, rules, is_partial=first_day is not None)
@@ -178,9 +194,9 @@ def _check_device(device: str) -> None:
         raise UsageError(f"cannot use device {device!r}: {str(error).splitlines()[0]}") from None
 
 
-def _command(given: dict[str, list[Path]], settings: list[str]) -> str:
+def _command(addresses: list[Address], given: dict[str, list[Path]], settings: list[str]) -> str:
     """The command that gives the same result. It omits what cannot change that, such as --jobs."""
-    words = ["dcell-audit"]
+    words = ["dcell-audit", *map(str, addresses)]
     for option, paths in given.items():
         for path in map(str, paths):
             words += filter(None, [option, f"./{path}" if path.startswith("-") else path])

@@ -41,7 +41,11 @@ def _option(help: str, metavar: str | None = None) -> Any:
 @app.command(context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100})
 def command(
     paths: Annotated[
-        list[Path], Argument(metavar="PATH", help="Runs, log files, or folders to search.")
+        list[Path],
+        Argument(
+            metavar="PATH",
+            help="Runs, log files, folders to search, or wandb://ENTITY/PROJECT[/RUN].",
+        ),
     ],
     data: Annotated[
         list[Path] | None,

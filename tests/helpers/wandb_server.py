@@ -104,7 +104,8 @@ class Server(ThreadingHTTPServer):
 
     def _runs(self, given):
         filters = json.loads(given["filters"]).items()
-        nodes = [n for run in self.runs.values() if filters <= (n := run.node()).items()]
+        nodes = [run.node() for run in self.runs.values()]
+        nodes = [node for node in nodes if all(_matches(node[k], value) for k, value in filters)]
         page = _page(nodes, given["cursor"], given["perPage"])
         return {"runCount": len(nodes) + self.unlisted, "runs": page}
 
@@ -145,6 +146,10 @@ class Server(ThreadingHTTPServer):
 
     def _link(self, run, name):
         return f"{self.url}/{quote(run.id, safe='')}/{quote(name, safe='')}?{SIGNATURE}"
+
+
+def _matches(value, sought):
+    return re.search(sought["$regex"], value or "") if isinstance(sought, dict) else value == sought
 
 
 def _run_id(given):

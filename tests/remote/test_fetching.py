@@ -63,7 +63,7 @@ def test_a_run_becomes_an_ordinary_folder(server):
     kept = {
         "output.log": b"Epoch 1\n",
         "diff.patch": b"--- a\n",
-        "wandb-metadata.json": b"{}",
+        "wandb-metadata.json": b'{"slurm": {"job_id": "77"}}',
         "dcell-captures/train-step-1-rank-0.parquet": b"PAR1\xff",
     }
     run = server.add("a", logs.config(), logs.history(2500, started=logs.BEFORE_FIX))
@@ -80,6 +80,7 @@ def test_a_run_becomes_an_ordinary_folder(server):
     assert (head.display_name, head.run_group, head.git.commit) == ("run_7", "node-7_ab", "c0ffee")
     assert (head.start_time.seconds, end.runtime) == (logs.BEFORE_FIX, 7200)
     assert not receipt(folder)["resumed"]
+    assert records(folder, "environment")[0].slurm["job_id"] == "77"
 
     own_reader = [
         sys.executable,
@@ -90,7 +91,7 @@ def test_a_run_becomes_an_ordinary_folder(server):
         "--json",
         folder / "run-a.wandb",
     ]
-    assert len(subprocess.check_output(own_reader).splitlines()) == len(run.rows) + 2
+    assert len(subprocess.check_output(own_reader).splitlines()) == len(run.rows) + 3
 
 
 def test_unusual_histories(server):
@@ -158,6 +159,14 @@ def test_one_run_brings_its_ranks_and_the_run_it_was_forked_from(server):
     assert (set(fetched.folders), fetched.failures) == ({"fork", "rank1", "parent"}, [])
     assert records(fetched.folders["fork"], "run")[0].branch_point.run == "parent"
     assert rows(fetched.folders["fork"]) == [{"_step": 1, "train/loss": 0.5}]
+
+
+def test_ranks_that_made_up_their_own_groups_share_a_hash(server):
+    for run, start in [("a", "a"), ("b", "b"), ("later", "c")]:
+        server.add(run, group=f"host-{start * 36}_{'f' * 64}")
+    server.add("other-config", group=f"host-{'3' * 36}_{'e' * 64}")
+    server.runs["later"].created = "2026-11-25T10:00:00Z"
+    assert set(fetch(Address("lab", "dcell", "a")).folders) == {"a", "b"}
 
 
 def test_a_second_fetch_takes_only_what_changed(server):
@@ -268,7 +277,8 @@ def test_no_key_reaches_the_cache_and_no_name_leaves_it(server, tmp_path, monkey
     (tmp_path / "netrc").write_text(f"machine {server.url[7:]} login user password {KEY}")
     others = ["e" * 40, "wandb_v1_" + "x" * 77]
     text = f"{KEY}\nWANDB_API_KEY={others[0]}\n{others[1]}\n"
-    printed = dict.fromkeys(["output.log", "diff.patch", "wandb-metadata.json"], text.encode())
+    printed = dict.fromkeys(["output.log", "diff.patch"], text.encode())
+    printed["wandb-metadata.json"] = json.dumps({"args": text.split()}).encode()
     config = {"key": KEY, "WANDB_API_KEY": others[0]}
     server.add("a", config, files=printed, lines=[KEY], state="failed", commit="d" * 40)
     server.add("../../up")

@@ -41,8 +41,7 @@ class Receipt:
     resumed: bool  # then the config, the commit and the diff are those of only one part
     console_is_whole: bool
     forked_from: str | None
-    run_stamp: str  # changes with the run's state, config or history
-    file_stamps: dict[str, str]  # the same for each file, by its path in the folder
+    file_stamps: dict[str, str]  # by path in the folder; each changes when its file must be renewed
 
 
 def project_folder(address: Address) -> Path:

@@ -14,7 +14,8 @@ import msgspec
 from dcell_audit.remote import cache
 from dcell_audit.remote.address import Address
 from dcell_audit.remote.cache import Failure, Listing
-from dcell_audit.remote.project import Project, ServerRun
+from dcell_audit.remote.project import Project
+from dcell_audit.remote.run_facts import ServerRun
 from dcell_audit.remote.run_folder import folder_name, update_folder
 from dcell_audit.remote.secrets import Secrets
 
@@ -49,8 +50,8 @@ class _Download:
         # One run at a time, since the server limits requests by the minute.
         pending, seen = deque(runs), {run.id for run in runs}
         while pending:
-            _tell("progress", (len(seen) - len(pending), len(seen)))
             run = pending.popleft()
+            _tell("progress", (run.id, len(seen) - len(pending), len(seen)))
             try:
                 parent = self._fetch(run)
             except Exception as error:

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,8 +16,6 @@ from dcell_audit.remote import cache
 from dcell_audit.remote.address import Address
 from dcell_audit.remote.cache import Failure, Listing
 
-Progress = Callable[[int, int], object]
-
 # The client waits 2 s before its first retry and then twice as long each time. Five retries outlast
 # a rate limit of a minute; its own twenty would take a quarter of an hour for each request.
 _RETRIES = {"WANDB_X_GRAPHQL_RETRY_MAX": "5", "WANDB_X_FILE_TRANSFER_RETRY_MAX": "5"}
@@ -28,27 +25,26 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Fetched:
-    address: Address
     folders: dict[str, Path]  # ordinary W&B run folders, by run id
     failures: list[Failure]
     day: str | None  # when the server gave them
 
 
-def fetch(address: Address, progress: Progress | None = None) -> Fetched:
+def fetch(address: Address) -> Fetched:
     """What the server holds now or, with WANDB_MODE=offline, what it held at the last fetch.
 
     A run that cannot be fetched is a failure, even if the cache has an older copy.
     """
     home = cache.project_folder(address)
     is_offline = os.environ.get("WANDB_MODE") == "offline"
-    listing = _remembered(address) if is_offline else _downloaded(address, progress)
+    listing = _remembered(address) if is_offline else _downloaded(address)
     if isinstance(listing, Failure):
-        return Fetched(address, {}, [listing], None)
+        return Fetched({}, [listing], None)
     folders = {run: home / name for run, name in listing.folders.items()}
     lost = [run for run, folder in folders.items() if not _is_intact(folder)]
     failures = [Failure(run, "is no longer in the cache: fetch it again") for run in lost]
     kept = {run: folder for run, folder in folders.items() if run not in lost}
-    return Fetched(address, kept, listing.failures + failures, listing.day)
+    return Fetched(kept, listing.failures + failures, listing.day)
 
 
 def _is_intact(folder: Path) -> bool:
@@ -64,7 +60,7 @@ def _remembered(address: Address) -> Listing | Failure:
     return listing
 
 
-def _downloaded(address: Address, progress: Progress | None) -> Listing | Failure:
+def _downloaded(address: Address) -> Listing | Failure:
     """Run the client in a process of its own.
 
     It takes its settings from the environment as it is imported, and starts a service that lives as
@@ -90,17 +86,17 @@ def _downloaded(address: Address, progress: Progress | None) -> Listing | Failur
         ) as process,
     ):
         try:
-            return _outcome(process, progress)
+            return _outcome(process)
         except BaseException:
             process.terminate()
             raise
 
 
-def _outcome(process: "subprocess.Popen[bytes]", progress: Progress | None) -> Listing | Failure:
+def _outcome(process: "subprocess.Popen[bytes]") -> Listing | Failure:
     for line in process.stdout or ():
         kind, _, body = line.partition(b" ")
-        if kind == b"progress" and progress:
-            progress(*msgspec.json.decode(body))
+        if kind == b"progress":
+            _log.info("Fetching run %s, number %d of %d.", *msgspec.json.decode(body))
         elif kind == b"listing":
             return msgspec.json.decode(body, type=Listing)
         elif kind == b"failure":

@@ -7,7 +7,7 @@ from typing import Any
 
 from dcell_audit.files import limits
 from dcell_audit.files.nested import flatten
-from dcell_audit.remote.project import ServerRun
+from dcell_audit.remote.run_facts import ServerRun
 
 _PAGE_ROWS = 1000  # the client's default
 _MOST_PAGE_STEPS = 2**31 - 1  # GraphQL's largest integer

@@ -1,13 +1,15 @@
 """Which runs a project on the server holds."""
 
+from datetime import timedelta
 from typing import Any
 
 from dcell_audit.remote.address import Address
-
-ServerRun = Any  # wandb.apis.public.Run, most of whose attributes are looked up as they are used
+from dcell_audit.remote.run_facts import ServerRun, created
+from dcell_audit.runs.ranks import GROUP
 
 # Must outlast the client's retries. After its own 19 s it would blame a busy service instead.
 _TIMEOUT_SECONDS = 600
+_SAME_UPLOAD = timedelta(days=1)  # the ranks of an offline job are synced one after another
 
 
 class Project:
@@ -18,7 +20,7 @@ class Project:
         self._api = wandb.Api({"entity": address.entity}, timeout=_TIMEOUT_SECONDS)
         self.api_key = self._api.api_key
 
-    def runs(self, **filters: str) -> list[ServerRun]:
+    def runs(self, **filters: Any) -> list[ServerRun]:
         """All the runs, or an error. The client ends a listing in silence at an empty page."""
         for _ in range(2):  # a run deleted meanwhile shifts the later pages
             pages = self._pages(filters, per_page=50)
@@ -31,18 +33,25 @@ class Project:
     def job_of(self, run_id: str) -> list[ServerRun]:
         """The run, and the other ranks of its job, whose consoles and captures count too."""
         found = [run for run in self.runs(name=run_id) if run.id == run_id]
-        if not found or not found[0].name:
-            return found
+        if not found:
+            return []
         run = found[0]
-        namesakes = self.runs(displayName=run.name, **({"group": run.group} if run.group else {}))
-        # Only one rank logs losses, so a namesake that does so too is another job.
+        # Only one rank logs losses, so a second run that does is another job.
         return found + [
             other
-            for other in namesakes
-            if other.id != run_id
-            and (other.group or None) == (run.group or None)
-            and not (_logs_loss(run) and _logs_loss(other))
+            for other in self._launched_with(run)
+            if other.id != run_id and not (_logs_loss(run) and _logs_loss(other))
         ]
+
+    def _launched_with(self, run: ServerRun) -> list[ServerRun]:
+        # Without SLURM each of torchcell's ranks makes up a group, and only its hash is shared.
+        if (match := GROUP.fullmatch(run.group or "")) and not match[1]:
+            alike = self.runs(group={"$regex": f"_{match[2]}$"})
+            return [other for other in alike if abs(created(other) - created(run)) < _SAME_UPLOAD]
+        labels = {"displayName": run.name, "group": run.group}
+        given = {label: text for label, text in labels.items() if text}
+        namesakes = self.runs(**given) if given else []
+        return [other for other in namesakes if (other.group or None) == (run.group or None)]
 
     def answers(self) -> bool:
         try:
@@ -51,7 +60,7 @@ class Project:
             return False
         return True
 
-    def _pages(self, filters: dict[str, str], per_page: int) -> Any:
+    def _pages(self, filters: dict[str, Any], per_page: int) -> Any:
         self._api.flush()  # or it answers from its memory
         path = f"{self.address.entity}/{self.address.project}"
         return self._api.runs(path, filters, per_page=per_page, lazy=False)

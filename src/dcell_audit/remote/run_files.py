@@ -10,12 +10,12 @@ from typing import Any, BinaryIO
 from dcell_audit.files import limits
 from dcell_audit.files.capture_paths import CAPTURE_FOLDER
 from dcell_audit.remote.cache import file_name
-from dcell_audit.remote.project import ServerRun
+from dcell_audit.remote.run_facts import ServerRun
 from dcell_audit.remote.secrets import Secrets
 
 ServerFile = Any  # wandb.apis.public.File
 
-CONSOLE = "files/output.log"
+CONSOLE, METADATA = "files/output.log", "files/wandb-metadata.json"
 
 _PAGE = 200  # more than a run without media has
 _CONSOLE_PART = re.compile(r"output[^/]*\.log|logs/[^/]+\.log")  # the latter with console_multipart

@@ -9,13 +9,19 @@ from dcell_audit.remote import cache
 from dcell_audit.remote.address import is_name
 from dcell_audit.remote.cache import Receipt
 from dcell_audit.remote.history import read_history
-from dcell_audit.remote.project import ServerRun
-from dcell_audit.remote.run_facts import Lineage, created, run_stamp, stamp
-from dcell_audit.remote.run_files import CONSOLE, download, wanted_files, write_log_lines
+from dcell_audit.remote.run_facts import Facts, ServerRun, created, run_stamp, stamp
+from dcell_audit.remote.run_files import (
+    CONSOLE,
+    METADATA,
+    ServerFile,
+    download,
+    wanted_files,
+    write_log_lines,
+)
 from dcell_audit.remote.run_log import write_log
 from dcell_audit.remote.secrets import Secrets
 
-_NOTHING = Receipt(False, False, None, "", {})
+_NOTHING = Receipt(False, False, None, {})
 
 
 def folder_name(run: ServerRun) -> str:
@@ -28,8 +34,7 @@ def update_folder(folder: Path, run: ServerRun, secrets: Secrets) -> tuple[Recei
     """Returns also what the server left out. The folder changes only once all has been fetched."""
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".new-") as staging:
         update = _Update(folder, Path(staging), run, secrets)
-        update.fetch_log()
-        update.fetch_files()
+        update.fetch()
         update.commit()
     return update.receipt, update.gaps
 
@@ -39,39 +44,47 @@ class _Update:
         self._folder, self._staging, self._run, self._secrets = folder, staging, run, secrets
         self._old = cache.load(folder / cache.RECEIPT, Receipt) or _NOTHING
         self._staged: dict[str, Path] = {}
-        self.receipt = replace(self._old, run_stamp=run_stamp(run), file_stamps={})
+        self._run_stamp = run_stamp(run)
+        self.receipt = replace(self._old, file_stamps={})
         self.gaps: list[str] = []
 
-    def fetch_log(self) -> None:
-        name = f"run-{cache.file_name(self._run.id)}.wandb"
-        if path := self._stage(name, self.receipt.run_stamp):
-            lineage = Lineage.of(self._run)
-            history = read_history(self._run)
-            write_log(path, self._run, lineage, history.rows, self._secrets)
-            self.receipt = replace(
-                self.receipt, resumed=lineage.resumed, forked_from=lineage.forked_from
-            )
-            if history.gap:
-                self._note_gap(name, history.gap)
-
-    def fetch_files(self) -> None:
+    def fetch(self) -> None:
         files = wanted_files(self._run)
-        files.setdefault(CONSOLE, [])
-        # W&B uploads the console as a file when a job ends, and a resumed job replaces that file.
-        needs_lines = not files[CONSOLE] or self._run.state != "finished" or self.receipt.resumed
+        console = files.pop(CONSOLE, [])
         for name, parts in files.items():
-            with_lines = name == CONSOLE and needs_lines
-            versions = [(part.name, part.size, part.md5, part.updated_at) for part in parts]
-            if not (
-                path := self._stage(name, stamp(versions, with_lines and self.receipt.run_stamp))
-            ):
-                continue
-            with path.open("wb") as target:
-                if name == CONSOLE:
-                    is_whole = not with_lines or self._log_lines(target)
-                    self.receipt = replace(self.receipt, console_is_whole=is_whole)
-                for part in parts:
-                    download(part, target, self._secrets)
+            if path := self._stage(name, _version(parts)):
+                with path.open("wb") as target:
+                    download(parts[0], target, self._secrets)
+        self._fetch_log()
+        self._fetch_console(console)
+
+    def _fetch_log(self) -> None:
+        name, metadata = f"run-{cache.file_name(self._run.id)}.wandb", self._current(METADATA)
+        version = stamp(self._run_stamp, self.receipt.file_stamps.get(METADATA))
+        if not (path := self._stage(name, version)):
+            return
+        facts = Facts.of(self._run, metadata)
+        history = read_history(self._run)
+        write_log(path, self._run, facts, history.rows, self._secrets)
+        self.receipt = replace(self.receipt, resumed=facts.resumed, forked_from=facts.forked_from)
+        if history.gap:
+            self._note_gap(name, history.gap)
+
+    def _fetch_console(self, parts: list[ServerFile]) -> None:
+        # W&B uploads the console as a file when a job ends, and a resumed job replaces that file.
+        needs_lines = not parts or self._run.state != "finished" or self.receipt.resumed
+        version = stamp(_version(parts), needs_lines and self._run_stamp)
+        if not (path := self._stage(CONSOLE, version)):
+            return
+        with path.open("wb") as target:
+            is_whole = not needs_lines or self._log_lines(target)
+            for part in parts:
+                download(part, target, self._secrets)
+        self.receipt = replace(self.receipt, console_is_whole=is_whole)
+
+    def _current(self, name: str) -> Path | None:
+        is_kept = name in self.receipt.file_stamps
+        return self._staged.get(name, self._folder / name) if is_kept else None
 
     def commit(self) -> None:
         if self.receipt == self._old and not self._staged:
@@ -106,3 +119,7 @@ class _Update:
     def _note_gap(self, name: str, gap: str) -> None:
         self.gaps.append(gap)
         self.receipt.file_stamps[name] = "incomplete"  # so the next audit tries again
+
+
+def _version(parts: list[ServerFile]) -> str:
+    return stamp([(part.name, part.size, part.md5, part.updated_at) for part in parts])

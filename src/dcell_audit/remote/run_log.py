@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dcell_audit.remote.project import ServerRun
-from dcell_audit.remote.run_facts import Lineage, created, exit_code
+from dcell_audit.remote.run_facts import Facts, ServerRun, exit_code
 from dcell_audit.remote.secrets import Secrets
 
 _MAGIC, _BLOCK, _CHUNK = b":W&B\xe1\xbe\x00", 32768, struct.Struct("<IHB")
@@ -16,17 +15,15 @@ _KINDS = {(True, True): 1, (True, False): 2, (False, False): 3, (False, True): 4
 
 
 def write_log(
-    path: Path, run: ServerRun, lineage: Lineage, rows: list[dict[str, Any]], secrets: Secrets
+    path: Path, run: ServerRun, facts: Facts, rows: list[dict[str, Any]], secrets: Secrets
 ) -> None:
-    own = [row for row in rows if row["_step"] > lineage.fork_step]  # the rest are its parent's
+    own = [row for row in rows if row["_step"] > facts.fork_step]  # the rest are its parent's
     with path.open("wb") as file:
-        file.writelines(
-            _framed(r.SerializeToString() for r in _records(run, lineage, own, secrets))
-        )
+        file.writelines(_framed(r.SerializeToString() for r in _records(run, facts, own, secrets)))
 
 
 def _records(
-    run: ServerRun, lineage: Lineage, rows: list[dict[str, Any]], secrets: Secrets
+    run: ServerRun, facts: Facts, rows: list[dict[str, Any]], secrets: Secrets
 ) -> Iterator[Any]:
     from wandb.proto.wandb_internal_pb2 import Record
 
@@ -34,16 +31,21 @@ def _records(
     head = record.run
     head.run_id, head.entity, head.project = run.id, run.entity, run.project
     head.display_name, head.run_group = run.name or "", run.group or ""
-    head.git.commit = run.commit or ""
-    # The server creates a run when it is synced, which may be weeks after it began.
+    if not facts.resumed:  # otherwise it may be any part's, and the metadata has the last one's
+        head.git.commit = run.commit or ""
     times = [row["_timestamp"] for row in rows[:1] if "_timestamp" in row]
-    head.start_time.seconds = int(min([created(run).timestamp(), *times]))
-    if lineage.forked_from:
+    head.start_time.seconds = int(min([facts.started.timestamp(), *times]))
+    if facts.forked_from:
         point = head.branch_point
-        point.run, point.metric, point.value = lineage.forked_from, "_step", lineage.fork_step
+        point.run, point.metric, point.value = facts.forked_from, "_step", facts.fork_step
     for key, value in json.loads(secrets.hide(json.dumps(run.config).encode())).items():
         head.config.update.add(key=key, value_json=json.dumps(value))
     yield record
+
+    if facts.slurm_job:
+        record = Record()
+        record.environment.slurm["job_id"] = facts.slurm_job
+        yield record
 
     for row in rows:
         record = Record()

@@ -1,8 +1,10 @@
 """From the paths that a caller gives to the jobs to audit."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dcell_audit.core.errors import InputError
 from dcell_audit.runs.checkpoints import (
     checkpoints_under,
     logged_path,
@@ -10,9 +12,10 @@ from dcell_audit.runs.checkpoints import (
     with_checkpoints,
 )
 from dcell_audit.runs.discovery import discover
+from dcell_audit.runs.fetched import with_own_logs_first
 from dcell_audit.runs.grouping import group_files, with_unique_ids
 from dcell_audit.runs.job_consoles import with_consoles
-from dcell_audit.runs.model import Job
+from dcell_audit.runs.model import Job, unreadable
 from dcell_audit.runs.origins import Origin, find_origins
 from dcell_audit.runs.unread import orphans
 from dcell_audit.runs.vocabulary import Vocabulary
@@ -26,10 +29,16 @@ class Search:
 
 
 def find_jobs(
-    paths: list[Path], checkpoint_folders: list[Path], vocabulary: Vocabulary, *, replays: bool
+    paths: list[Path],
+    checkpoint_folders: list[Path],
+    vocabulary: Vocabulary,
+    *,
+    replays: bool,
+    unfetched: Iterable[tuple[str, InputError]] = (),
 ) -> Search:
     found = discover(paths, vocabulary)
-    jobs = group_files(found.files)
+    files = found.files + [unreadable(run_id, error) for run_id, error in unfetched]
+    jobs = list(map(with_own_logs_first, group_files(files)))
     nearby = usual_checkpoints(jobs) if replays else []
     offered = checkpoints_under(checkpoint_folders)
     jobs = with_checkpoints(jobs, found.checkpoints + nearby, offered)

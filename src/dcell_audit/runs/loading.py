@@ -114,7 +114,9 @@ def _with_one_owner(parts: list[Part], *, first_owns: bool) -> list[Part]:
             if config.path.suffix == ".yaml" and not is_kept:
                 owners[config.path] = part
     return [
-        replace(part, owns_config=all(owners.get(c.path, part) is part for c in part.configs))
+        part
+        if all(owners.get(config.path, part) is part for config in part.configs)
+        else replace(part, owns_config=False)
         for part in parts
     ]
 

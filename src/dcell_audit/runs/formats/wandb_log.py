@@ -11,6 +11,7 @@ from dcell_audit.core.rules import Problem
 from dcell_audit.files.framing import BrokenLog
 from dcell_audit.runs.config import Config
 from dcell_audit.runs.console import Console, Scanner
+from dcell_audit.runs.fetched import as_the_server_kept_it
 from dcell_audit.runs.formats.wandb_folder import with_side_files
 from dcell_audit.runs.formats.wandb_history import HistoryColumns, item_name
 from dcell_audit.runs.formats.wandb_records import records, update_config
@@ -107,7 +108,7 @@ def load(path: Path, vocabulary: Vocabulary) -> Content:
         problems=tuple(problems),
         crashed=log.crashed,
     )
-    return with_side_files(path.parent, content)
+    return as_the_server_kept_it(path.parent, with_side_files(path.parent, content))
 
 
 class _Log:
