@@ -20,6 +20,7 @@ from dcell_audit.engine.faults import VOCABULARY
 from dcell_audit.engine.options import Options
 from dcell_audit.reports import render
 from dcell_audit.runs.discovery import discover
+from dcell_audit.runs.grouping import group_files
 
 from helpers import logs
 from helpers.fixtures import FIXTURES, ROOT, VAL

@@ -59,6 +59,8 @@ class Judgement:
 
 def contradictions(verdict: Verdict, explained: Iterable[Evidence] = ()) -> list[Finding]:
     """Findings for evidence that does not agree, unless another finding has `explained` it."""
+    if not verdict.standing:  # that no regime fits is a finding of its own
+        return []
     explained = list(explained)
     findings = [
         EVIDENCE_OVERRULED.finding(

@@ -67,6 +67,8 @@ def judge_part(case: Case, *, is_row_alone: bool) -> PartJudgement:
     if verdict.status == Status.AFFECTED:
         # Retraining settles the reduction too. The evidence still shows what the config claimed.
         mismatches = [found for found in mismatches if found.rule != rules.REDUCTION_MISMATCH.name]
+    if verdict.status != Status.INCONCLUSIVE:
+        findings = [found for found in findings if found.rule != rules.REPLAY_UNDECIDED.name]
     explained = [one for one in evidence if one.source in _OF_CONFIG]
     findings = [*headline, *mismatches, *findings, *contradictions(verdict, explained)]
     if case.part.owns_config:

@@ -80,8 +80,7 @@ def _judge_part(case: Case, replayed: Replayed) -> PartJudgement:
         headline = NO_USABLE_LOSS.finding("No training epoch has finite statistics.")
     else:
         headline = _headline(case, evidence, verdict)
-    contradicted = contradictions(verdict) if verdict.standing else []
-    findings = [headline, *identities, *_unused(case), *replayed.findings, *contradicted]
+    findings = [headline, *identities, *_unused(case), *replayed.findings, *contradictions(verdict)]
     judged = PartJudgement.weighed(REGIMES, evidence, verdict, findings)
     judged.alpha = case.settings.alpha
     return judged

@@ -20,7 +20,10 @@ def testify(case: Case) -> Testimony:
             )
             yield rules.PRIMARY_BROADCAST.finding(message, point.source, step=point.step)
         if fit.outcome in ("fits", "no-regime"):
-            yield _evidence(case, fit, fit.regimes, _why_undecided(fit))
+            why = _why_undecided(fit)
+            yield _evidence(case, fit, fit.regimes, why)
+            if why and fit is case.fits[-1]:
+                yield rules.REPLAY_UNDECIDED.finding(why, point.source, step=point.step)
         elif fit.outcome == "other-order":
             message = (
                 "The samples are the run's, and neither sum nor mean fits. A broadcast would, if "
@@ -28,10 +31,12 @@ def testify(case: Case) -> Testimony:
             )
             yield rules.SAMPLES_REORDERED.finding(message, point.samples, step=point.step)
             yield _evidence(case, fit, REGIMES.all, message)
+            yield Caveat("Its replay fits no regime.")
         elif fit.outcome == "unexplained":
             message = "The replay confirms no regime, but is too inexact to rule them all out."
             yield rules.REPLAY_UNEXPLAINED.finding(message, point.source, step=point.step)
             yield _evidence(case, fit, REGIMES.all, message)
+            yield Caveat("Its replay fits no regime.")
         if point.doubt and not (point.doubt.fits_batches or point.doubt.one_rank or fit.exact):
             yield Caveat(
                 f"The samples do not fill the number of batches that {point.source.name} records, "

@@ -4,7 +4,7 @@ import numpy as np
 
 from dcell_audit.core.evidence import Strength
 from dcell_audit.dcell.case import Case, Testimony
-from dcell_audit.dcell.regimes import BY_REDUCTION
+from dcell_audit.dcell.regimes import BY_REDUCTION, ROOT_ONLY
 
 # How many times better or worse than the root the average head can plausibly be. Real runs reach
 # 45 either way.
@@ -41,7 +41,7 @@ def testify(case: Case) -> Testimony:
     size = f"The auxiliary loss is typically {ratios[0]:.3g} times the primary loss"
     if heads >= _FEWEST_HEADS and any(too_small) and not any(too_large):
         reason = f"{size}: too small for a sum over {heads:,} heads."
-        yield case.evidence("scale", Strength.OBSERVED, BY_REDUCTION["mean"], reason)
+        yield case.evidence("scale", Strength.OBSERVED, [*BY_REDUCTION["mean"], ROOT_ONLY], reason)
     elif (heads >= _FEWEST_HEADS or terms is None) and all(too_large):
         reason = f"{size}: too large for a mean over the heads."
-        yield case.evidence("scale", Strength.OBSERVED, BY_REDUCTION["sum"], reason)
+        yield case.evidence("scale", Strength.OBSERVED, [*BY_REDUCTION["sum"], ROOT_ONLY], reason)
