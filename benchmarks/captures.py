@@ -1,4 +1,4 @@
-"""The share of training time that recording takes, under torchcell's trainer."""
+"""The share of training time that recording and checking take, under torchcell's trainer."""
 
 import contextlib
 import shutil
@@ -16,8 +16,8 @@ import upstream
 from lightning.pytorch.loggers import CSVLogger
 from torch_geometric.loader import DataLoader
 
-from dcell_audit import Recorder
 from dcell_audit.capture.lightning import CaptureLoss
+from dcell_audit.capture.loss_call import LossCall
 
 
 def train(folder, problem, batch_size, epochs):
@@ -46,12 +46,13 @@ def train(folder, problem, batch_size, epochs):
 
     with contextlib.ExitStack() as patches:
         hooks = [(CaptureLoss, name) for name in vars(CaptureLoss) if name.startswith("on_")]
-        for owner, name in [*hooks, (Recorder, "_save_step")]:
+        hooks += [(LossCall, name) for name in ("__init__", "returned", "_keep_gradients")]
+        for owner, name in hooks:
             patches.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
         trainer = lightning.Trainer(
             accelerator="cpu",
             logger=CSVLogger(folder),
-            callbacks=[CaptureLoss()],
+            callbacks=[CaptureLoss(expect="sum")],
             max_epochs=epochs,
             log_every_n_steps=10,
             enable_checkpointing=False,
@@ -64,7 +65,7 @@ def train(folder, problem, batch_size, epochs):
 
 
 def run(work, _options):
-    print("\n### Captures\n\n| Model | Steps | Training | Recording | Share | Disk |")
+    print("\n### Captures\n\n| Model | Steps | Training | Recording and checking | Share | Disk |")
     print("|---|---|---|---|---|---|")
     for name, problem, batch_size, epochs in [
         ("20 terms, B = 48", problems.small(0, 1500, 48), 48, 8),

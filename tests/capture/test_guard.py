@@ -73,12 +73,16 @@ def test_at_the_real_number_of_terms(tmp_path, regime, dtype):
     st.sampled_from([0, 0.8, -30]),
     st.sampled_from([0, 1e-4, 0.06, 5]),
     st.booleans(),
+    st.sampled_from([None, 0, 1]),
     st.integers(0, 1000),
 )
 def test_no_batch_stops_a_right_loss_or_confirms_a_wrong_one(
-    regime, dtype, terms, size, centre, spread, narrow_loss, seed
+    regime, dtype, terms, size, centre, spread, narrow_loss, learnt, seed
 ):
     heads, target = batch(terms, size, dtype, centre, spread, seed)
+    if learnt is not None:  # late in training, the heads are near the mean or near their targets
+        near = centre + learnt * (target - centre) + 0.1 * spread * heads.detach()
+        heads = near.to(dtype).requires_grad_()
     for name in (regime, "mean"):
         recorder, loss = Recorder("unused", expect="mean"), Loss(name)
         stopped = False
@@ -157,6 +161,11 @@ def test_where_alpha_comes_from(tmp_path):
     assert guard(DCellLoss(0.5, aux_reduction="sum"), alpha=0.3) == "unknown"
     assert guard(DCellLoss(0, aux_reduction="sum")) == "root-only"
     assert guard(DCellLoss(use_auxiliary_losses=False, aux_reduction="sum")) == "root-only"
+
+
+def test_a_root_without_error_is_no_detached_head(tmp_path):
+    heads, _ = batch()
+    assert found(tmp_path, "sum", Loss("sum"), arguments(heads, heads[0].detach())) is None
 
 
 def test_with_one_auxiliary_head_sum_is_mean(tmp_path):
@@ -294,3 +303,12 @@ def test_gradients_and_random_numbers_are_untouched(tmp_path, scale, dtype):
 def test_a_wrong_argument_is_refused_at_once(tmp_path, options):
     with pytest.raises(ValueError, match="must be"):
         Recorder(tmp_path, **options)
+
+
+def test_a_step_that_is_compiled_as_a_whole(tmp_path):
+    recorder, loss = Recorder(tmp_path, expect="sum"), Loss("sum")
+    compiled = torch.compile(lambda heads, y: loss(*arguments(heads * 2, y)), backend="aot_eager")
+    for step in range(5):  # the loss is hooked on the first and the last
+        with recorder.step(loss, step, logged=step == 4):
+            compiled(*batch())[0].backward()
+    assert recorder.checked_step == 4

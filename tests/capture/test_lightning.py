@@ -4,7 +4,7 @@ import torch
 from dcell_audit import WrongObjective, audit
 
 from helpers.fixtures import only, rules
-from helpers.train import Task, fit, train
+from helpers.train import Task, fit, train, train_apart
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -87,7 +87,7 @@ def test_compiled_code(tmp_path, part):
         fit(tmp_path, compiled("legacy"), GUARDED, max_steps=3)
 
 
-def test_a_killed_job_leaves_its_captures_readable(tmp_path, train_apart):
+def test_a_killed_job_leaves_its_captures_readable(tmp_path):
     done = train_apart(tmp_path, {"run": {"regime": "legacy", "task": {"killed_at": 13}}})
     assert done.returncode == -9
     run = only(audit(tmp_path))

@@ -9,6 +9,7 @@ from dcell_audit import audit
 from dcell_audit.capture.files import read_step
 
 from helpers.fixtures import only, rules
+from helpers.train import train_apart
 
 TWO_RANKS = {"devices": 2, "strategy": "ddp"}
 GUARDED = {"capture": {"expect": "mean"}}
@@ -33,7 +34,7 @@ RUNS = {
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, train_apart):
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     done = train_apart(folder, {name: run | TWO_RANKS for name, run in RUNS.items()})
     assert done.returncode == 0, done.stderr
@@ -98,7 +99,7 @@ def test_a_restart_keeps_the_earlier_captures(folder):
     ]
 
 
-def test_the_job_ends_when_nobody_catches_the_error(tmp_path, train_apart):
+def test_the_job_ends_when_nobody_catches_the_error(tmp_path):
     done = train_apart(tmp_path, {"run": RUNS["rank 1 alone"] | TWO_RANKS | {"caught": False}})
     assert done.returncode != 0
     assert "WrongObjective: Expected the objective mean, but found mean-broadcast" in done.stderr

@@ -18,6 +18,7 @@ from dcell_audit.capture.lightning import CaptureLoss
 
 from helpers import logs
 from helpers.objectives import Loss, arguments
+from helpers.processes import run_script
 
 
 class Task(lightning.LightningModule):
@@ -78,6 +79,10 @@ def train(folder, regime, task=(), **options):
     task = Task(regime, **dict(task))
     callback = fit(folder, task, **options)
     return task.state_dict(), callback and callback.recorder.checked_step
+
+
+def train_apart(folder, runs):
+    return run_script("train.py", folder, json.dumps(runs))
 
 
 def outcome(folder, caught=True, **options):

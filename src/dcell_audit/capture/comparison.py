@@ -17,6 +17,8 @@ ROOT_ONLY = "root-only"
 _GRADIENT_EPSILONS = 4
 # Long float32 sums gather more than that. Any two objectives differ by far more.
 _LEAST_TOLERANCE = 1e-5
+# The root's gradient is the yardstick. One that is mostly rounding measures nothing.
+_LARGEST_SCALE_ERROR = 0.25
 # A head counts as broadcast if that leaves this share of what pairing leaves unexplained.
 _PLAINLY_CLOSER = 0.25
 
@@ -48,12 +50,6 @@ class Comparison:
         mse, covariance = (values.detach().requires_grad_() for values in errors[:2])
         self._errors = HeadErrors(mse, covariance, root=0)
 
-        gradient = call.gradient()
-        self.got_gradient = gradient is not None
-        # A GradScaler overflows now and then, and a trainer may weigh a batch by zero.
-        usable = gradient is not None and gradient.isfinite().all() and gradient.any()
-        self.gradient = gradient if usable else None
-
         formats = [torch.finfo(dtype) for dtype in {*call.dtypes, call.total.dtype}]
         self.value_epsilon = torch.finfo(call.total.dtype).eps
         epsilon = max(one.eps for one in formats)
@@ -61,7 +57,15 @@ class Comparison:
         self._size = torch.maximum(errors.mse, errors.grid).detach().sqrt()
         # How far rounding may move a head's typical error. A loss may round the targets too.
         self._slack = self._size * max(_GRADIENT_EPSILONS * epsilon, _LEAST_TOLERANCE)
-        self._slack += target.square().mean().sqrt() * epsilon / 2
+        target_rounding = target.square().mean().sqrt() * epsilon / 2
+        self._slack += target_rounding
+        self._scale_error = (target_rounding / mse[0].sqrt()).item()
+
+        gradient = call.gradient()
+        self.got_gradient = gradient is not None
+        # A GradScaler overflows now and then, and a trainer may weigh a batch by zero.
+        usable = gradient is not None and gradient.isfinite().all() and gradient.any()
+        self.gradient = gradient if usable and self._scale_error < _LARGEST_SCALE_ERROR else None
 
     def value_of(self, objective: Objective) -> float:
         return float(objective.loss(self._errors, self.alpha).item())
@@ -91,6 +95,7 @@ class Comparison:
         misses = torch.add(self.gradient, expected, alpha=-scale.item()).norm(dim=1)
         samples = expected.shape[1]
         allowed = scale * weights * self._slack * 2 / samples**0.5
+        allowed += scale * self._scale_error * expected.norm(dim=1)
         allowed += self._underflow * (1 + self._size) * samples**0.5
         return bool((misses <= allowed).all())
 

@@ -73,7 +73,7 @@ def _confirm(seen: Comparison, objective: Objective) -> Confirmed | Undecided:
     if not seen.got_gradient:
         return Undecided("no gradient came back from the loss to any head", blind=True)
     if seen.gradient is None:
-        return Undecided("the gradient was zero or not finite")
+        return Undecided("the gradient was zero or not finite, or the root had next to no error")
     twins = Objective(f"{objective.regime}-broadcast"), Objective(objective.regime, True)
     if any(_fits(seen, twin) for twin in twins):
         return Undecided(
