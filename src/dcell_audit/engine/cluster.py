@@ -51,8 +51,7 @@ def map_on_cluster(
                 _check_scheduler(client, address)
             yield pending.pop(future), error or future.result()
     finally:
-        with suppress(OSError):  # closing waits for the scheduler, and also cancels what is left
-            client.close(timeout=_QUIET_SECONDS)
+        _close(client)
 
 
 def _connect(address: str) -> Any:
@@ -64,6 +63,17 @@ def _connect(address: str) -> Any:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise UsageError(f"no Dask scheduler answers at {address}: {error}") from None
+
+
+def _close(client: Any) -> None:
+    """This also cancels what is left. Dask would log a traceback if it was trying to reconnect."""
+    dask_log = logging.getLogger("distributed.client")
+    was_disabled, dask_log.disabled = dask_log.disabled, True
+    try:
+        with suppress(OSError):  # a frozen scheduler does not answer
+            client.close(timeout=_QUIET_SECONDS)
+    finally:
+        dask_log.disabled = was_disabled
 
 
 def _check_scheduler(client: Any, address: str) -> None:
