@@ -97,6 +97,8 @@ def test_a_restart_keeps_the_earlier_captures(folder):
     assert sorted((step.attempt, step.step, step.rank) for step in steps) == [
         (attempt, step, rank) for attempt in (0, 1) for step in (2, 5) for rank in (0, 1)
     ]
+    run = only(audit(folder / "restarted"))
+    assert (run.status, run.basis, run.regimes) == ("unaffected", "recomputed", ("mean",))
 
 
 def test_the_job_ends_when_nobody_catches_the_error(tmp_path):
