@@ -36,8 +36,8 @@ def test_local_processes_give_the_serial_report():
 
 def test_a_job_that_kills_its_process_is_the_only_one_lost():
     jobs = group_files(discover([FIXTURES / "dcell"], VOCABULARY).files)
-    deadly = replace(jobs[1].parts[0], content=partial(signal.raise_signal, signal.SIGKILL))
-    jobs[1] = replace(jobs[1], parts=(deadly,))
+    deadly = replace(jobs[1].files[0], content=partial(signal.raise_signal, signal.SIGKILL))
+    jobs[1] = replace(jobs[1], files=(deadly,))
     results = list(execution.run_jobs(jobs, Options(), 2, None))
     assert sorted(run.id for run in results) == sorted(job.id for job in jobs)
     assert [run.id for run in results if run.status == "unreadable"] == [jobs[1].id]
@@ -46,8 +46,8 @@ def test_a_job_that_kills_its_process_is_the_only_one_lost():
 def jobs_that_call(function, count=2, **changes):
     """Jobs that call `function` where they would read their log."""
     job = group_files(discover([FIXTURES / "dcell"], VOCABULARY).files)[0]
-    parts = (replace(job.parts[0], content=function),)
-    return [replace(job, id=f"job{n}", parts=parts, **changes) for n in range(count)]
+    files = (replace(job.files[0], content=function),)
+    return [replace(job, id=f"job{n}", files=files, **changes) for n in range(count)]
 
 
 def test_a_parallel_audit_ends_without_pgrep(tmp_path):
