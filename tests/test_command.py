@@ -21,7 +21,11 @@ from helpers.fixtures import COMMAND, FIXTURES, VAL, command, rules
     ("arguments", "status", "words"),
     [
         ([FIXTURES / "dcell"], 1, "1 affected"),
-        ([FIXTURES / "dcell/lightning_logs"], 0, "2 unaffected"),
+        ([FIXTURES / "dcell/lightning_logs"], 3, "2 inconclusive"),
+        ([FIXTURES / "dcell/lightning_logs", "--trust-config"], 0, "2 inconclusive"),
+        ([FIXTURES / "dcell/lightning_logs", "--data", VAL], 0, "2 unaffected"),
+        ([".", "--since", "May"], 2, "YYYY-MM-DD"),
+        ([".", "--accept", "a:b:c"], 2, "RUN:RULE:REASON"),
         (["."], 3, "Nothing was audited"),
         (["missing"], 2, "missing does not exist"),
         ([".", "--data", "."], 2, "not a torchcell dataset"),
@@ -124,5 +128,7 @@ def test_a_fault_of_ours_in_one_run_stops_no_other(tmp_path, monkeypatch):
     for run in "ab":
         logs.write_wandb(tmp_path, run, logs.config(), logs.history())
     load = audit_job.load_job
-    monkeypatch.setattr(audit_job, "load_job", lambda job: load(job) if job.id == "b" else 1 / 0)
+    monkeypatch.setattr(
+        audit_job, "load_job", lambda job, names: load(job, names) if job.id == "b" else 1 / 0
+    )
     assert list(map(rules, audit(tmp_path).runs)) == [["unreadable-file"], ["declared-objective"]]

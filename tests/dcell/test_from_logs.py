@@ -6,10 +6,12 @@ import torch
 from dcell_audit import audit
 
 from helpers import logs
-from helpers.fixtures import only, rules
+from helpers.fixtures import only, outcome, rules
 from helpers.logs import AFTER_FIX, BEFORE_FIX
 
-ALL = ("sum", "mean", "legacy")
+SUMS, MEANS = ("sum", "sum-broadcast"), ("mean", "mean-broadcast", "legacy")
+ALL = ("sum", "mean", "sum-broadcast", "mean-broadcast", "legacy")
+OFF = ("root-only",)
 
 
 def verdict(tmp_path, rows, **declared):
@@ -19,19 +21,19 @@ def verdict(tmp_path, rows, **declared):
 @pytest.mark.parametrize(
     ("logged", "declared", "expected", "regimes"),
     [
-        ({}, {}, ["declared-objective"], ("mean", "legacy")),
-        ({"heads": 2654}, {"reduction": "sum"}, ["declared-objective"], ("sum",)),
-        ({}, {"reduction": "sum"}, ["reduction-mismatch"], ("mean", "legacy")),
-        ({"heads": 2654}, {}, ["reduction-mismatch"], ("sum",)),
+        ({}, {}, ["declared-objective"], MEANS),
+        ({"heads": 2654}, {"reduction": "sum"}, ["declared-objective"], SUMS),
+        ({}, {"reduction": "sum"}, ["reduction-mismatch"], MEANS),
+        ({"heads": 2654}, {}, ["reduction-mismatch"], SUMS),
         ({}, {"reduction": "sum", "terms": 21}, ["declared-objective"], ALL),
-        ({}, {"reduction": None}, ["regime-undecided"], ("mean", "legacy")),
-        ({}, {"reduction": "avg"}, ["regime-undecided"], ("mean", "legacy")),
-        ({"alpha": 0.1}, {}, ["alpha-mismatch"], ("mean", "legacy")),
-        ({}, {"auxiliary": False}, ["auxiliary-mismatch"], ("mean", "legacy")),
-        ({"heads": 0}, {}, ["auxiliary-mismatch"], ()),
-        ({"heads": 0}, {"auxiliary": False}, ["auxiliary-off"], ()),
-        ({"heads": 0}, {"terms": 1}, ["auxiliary-off"], ()),
-        ({"alpha": 0}, {}, ["auxiliary-mismatch"], ()),
+        ({}, {"reduction": None}, ["regime-undecided"], MEANS),
+        ({}, {"reduction": "avg"}, ["regime-undecided"], MEANS),
+        ({"alpha": 0.1}, {}, ["alpha-mismatch", "declared-objective"], MEANS),
+        ({}, {"auxiliary": False}, ["auxiliary-mismatch", "declared-objective"], MEANS),
+        ({"heads": 0}, {}, ["auxiliary-mismatch"], OFF),
+        ({"heads": 0}, {"auxiliary": False}, ["auxiliary-off"], OFF),
+        ({"heads": 0}, {"terms": 1}, ["auxiliary-off"], OFF),
+        ({"alpha": 0}, {}, ["auxiliary-mismatch"], OFF),
     ],
 )
 def test_after_the_fix(tmp_path, logged, declared, expected, regimes):
@@ -94,7 +96,7 @@ def test_a_loss_computed_in_bfloat16_is_no_mismatch(tmp_path):
         {k: float(torch.tensor(v).bfloat16()) if "loss" in k else v for k, v in row.items()}
         for row in logs.history(100)
     ]
-    assert verdict(tmp_path, rows).status == "unaffected"
+    assert outcome(verdict(tmp_path, rows)) == "consistent"
 
 
 def test_an_overfitted_or_untrained_root_is_no_mismatch(tmp_path):
@@ -103,7 +105,7 @@ def test_an_overfitted_or_untrained_root_is_no_mismatch(tmp_path):
         for row in rows[20:]:
             row["train/loss"] += root - row["train/primary_loss"]
             row["train/primary_loss"] = root
-        assert verdict(tmp_path, rows, reduction=reduction).status == "unaffected"
+        assert outcome(verdict(tmp_path, rows, reduction=reduction)) == "consistent"
 
 
 def only_validation(rows):
@@ -146,12 +148,14 @@ def test_a_row_alone(tmp_path):
     rows = [
         {"run_id": run, "project": project, "created_at": date, "last_epoch": epoch}
         | {"use_auxiliary_losses": on, "num_go_terms": terms}
+        | {"state": "failed" if run == "crashed" else "finished"}
         for run, project, date, epoch, on, terms in [
             ("affected", "dcell", BEFORE_FIX, 3, True, 2655),
             ("lazy-model", "dcell", BEFORE_FIX, 3, True, 0),
             ("late", "dcell", AFTER_FIX, 3, True, 2655),
             ("off", "dcell", BEFORE_FIX, 3, False, 2655),
             ("crashed", "dcell", BEFORE_FIX, None, True, 2655),
+            ("blank", "dcell", BEFORE_FIX, None, True, 2655),
             ("dango", "torchcell_006-tmi_dango", BEFORE_FIX, 3, None, None),
         ]
     ]
@@ -161,6 +165,7 @@ def test_a_row_alone(tmp_path):
         "late": ["regime-undecided"],
         "off": ["auxiliary-off"],
         "crashed": ["never-trained"],
+        "blank": ["legacy-objective"],
         "dango": ["other-model"],
     }
 

@@ -7,6 +7,8 @@ from helpers import logs
 from helpers.fixtures import FIXTURES, VAL, only, rules, run_id, truth
 from helpers.network import Network, write_run, write_samples
 
+MEANS = ("mean", "mean-broadcast", "legacy")
+
 
 @pytest.fixture(scope="module")
 def replayed():
@@ -17,10 +19,10 @@ def replayed():
     ("name", "from_logs", "status", "basis", "regimes", "error"),
     [
         ("legacy", "affected", "affected", "recomputed", ("legacy",), 1e-5),
-        ("says-mean-is-legacy", "unaffected", "affected", "recomputed", ("legacy",), 1e-5),
-        ("sum", "unaffected", "unaffected", "recomputed", ("sum",), 1e-5),
-        ("mean-bf16", "unaffected", "unaffected", "recomputed", ("mean",), 1e-5),
-        ("mean-two-ranks", "unaffected", "unaffected", "logs", ("mean", "legacy"), 0.1),
+        ("says-mean-is-legacy", "inconclusive", "affected", "recomputed", ("legacy",), 1e-5),
+        ("sum", "inconclusive", "unaffected", "recomputed", ("sum",), 1e-5),
+        ("mean-bf16", "inconclusive", "unaffected", "recomputed", ("mean",), 1e-5),
+        ("mean-two-ranks", "inconclusive", "inconclusive", "logs", MEANS, 0.1),
     ],
 )
 def test_real_runs(replayed, name, from_logs, status, basis, regimes, error):
@@ -28,7 +30,8 @@ def test_real_runs(replayed, name, from_logs, status, basis, regimes, error):
     assert audit(FIXTURES / "dcell")[run.id].status == from_logs
     assert (run.status, run.basis, run.regimes) == (status, basis, regimes)
     (row,) = (row for row in run.comparisons if row.metric == "val/loss")
-    assert row.recomputed == pytest.approx(truth(name)["val_loss"][str(row.epoch)], rel=error)
+    true = truth(name)["val_loss"][str(row.epoch)]
+    assert {regime: row.recomputed[regime] for regime in true} == pytest.approx(true, rel=error)
     assert len(run.comparisons) == 4
 
 
@@ -57,6 +60,9 @@ def judge(tmp_path):
     [
         ("legacy", "sum", 1, "legacy-objective"),
         ("legacy", None, 1, "legacy-objective"),
+        ("sum-broadcast", "sum", 1, "broadcast-objective"),
+        ("mean-broadcast", "mean", 1, "broadcast-objective"),
+        ("mean", "legacy", 1, "reduction-mismatch"),
         ("mean", None, 1, "valid-objective"),
         ("mean", "sum", 1, "reduction-mismatch"),
         ("sum", "mean", 1, "reduction-mismatch"),
@@ -66,6 +72,7 @@ def judge(tmp_path):
 def test_an_exact_replay_decides(judge, regime, declared, off_by, expected):
     run = judge(regime, logs.config(declared), off_by=(1, off_by))
     assert (rules(run), run.basis) == ([expected], "recomputed")
+    assert run.regimes == (regime,) * (off_by == 1)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +87,7 @@ def test_an_exact_replay_decides(judge, regime, declared, off_by, expected):
 def test_the_precision_is_found(judge, precision, trainer):
     run = judge("legacy", trainer and logs.config(**trainer), precision=precision)
     assert (run.status, run.basis) == ("affected", "recomputed")
-    assert run.findings[0].evidence["tolerance"] < 1e-4
+    assert run.evidence[-1].test.tolerance < 1e-4
 
 
 @pytest.mark.parametrize("devices", [3, "auto"])
@@ -90,15 +97,15 @@ def test_the_precision_is_found(judge, precision, trainer):
         ("mean", "mean", 1.04, ["declared-objective", "replay-undecided"]),
         ("mean", "mean", 0.77, ["declared-objective", "replay-undecided"]),
         ("legacy", "mean", 1, ["declared-objective", "replay-undecided"]),
-        ("legacy", None, 1.04, ["legacy-objective", "replay-undecided"]),
+        ("legacy", None, 1.04, ["regime-undecided", "replay-undecided"]),
         ("legacy", "sum", 1.04, ["reduction-mismatch"]),
-        ("sum", "sum", 1.04, ["valid-objective"]),
-        ("sum", "sum", 0.5, ["replay-unexplained"]),
+        ("sum", "sum", 1.04, ["declared-objective", "replay-undecided"]),
+        ("sum-broadcast", "sum", 1, ["declared-objective", "replay-undecided"]),
+        ("mean", "legacy", 1, ["regime-undecided", "replay-undecided"]),
+        ("sum", "sum", 0.5, ["regime-undecided", "replay-unexplained"]),
     ],
 )
-def test_several_ranks_never_separate_mean_from_legacy(
-    judge, devices, regime, declared, off_by, expected
-):
+def test_several_ranks_never_show_a_broadcast(judge, devices, regime, declared, off_by, expected):
     run = judge(regime, logs.config(declared, devices=devices), ranks=3, off_by=(1.03, off_by))
     assert rules(run) == expected
     assert run.basis == "logs" or run.regimes != ("legacy",)
@@ -113,7 +120,7 @@ def by_target(deleted, target):
     [
         ("mean", "mean", ["valid-objective"]),
         ("legacy", "mean", ["regime-undecided", "samples-reordered"]),
-        ("legacy", None, ["legacy-objective", "samples-reordered"]),
+        ("legacy", None, ["regime-undecided", "samples-reordered"]),
     ],
 )
 def test_another_order_moves_only_legacy(judge, regime, declared, expected):
@@ -130,7 +137,7 @@ def test_another_order_moves_only_legacy(judge, regime, declared, expected):
 )
 def test_other_samples_give_a_finding_and_no_verdict(judge, change, rule):
     run = judge("mean", logs.config(accelerator="cpu", precision="32-true"), change)
-    assert (rules(run), run.basis, run.comparisons) == (["declared-objective", rule], "logs", ())
+    assert (rules(run), run.basis, run.comparisons) == (["regime-undecided", rule], "logs", ())
 
 
 def test_a_diverged_validation_fits_no_regime(judge):

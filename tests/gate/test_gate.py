@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -52,7 +53,12 @@ def test_an_accepted_run_passes_and_a_new_fault_does_not(tmp_path, fault):
     logs.write_wandb(tmp_path, "good", logs.config(), logs.history())
     status, plant = FAULTS[fault]
     plant(tmp_path)
-    policy = Policy("mean", 0.3, accept=(Acceptance("old", "legacy-objective", "Retrained."),))
+    policy = Policy(
+        "mean",
+        0.3,
+        accept=(Acceptance("old", "legacy-objective", "Retrained."),),
+        trust_config=True,
+    )
     result = audit(tmp_path, policy=policy)
     assert result.exit_status == status
     assert (result["old"].status, result["old"].findings[0].accepted) == ("affected", "Retrained.")
@@ -68,9 +74,9 @@ def test_a_pass_can_be_made_to_rest_on_recomputation():
 def test_flags_override_the_nearest_pyproject(tmp_path):
     logs.write_wandb(tmp_path / "runs", "good", logs.config(), logs.history())
     Path("pyproject.toml").write_text(
-        '[tool.dcell-audit]\nregime = "sum"\nrequire-recomputed = true\n'
+        '[tool.dcell-audit]\nregime = "sum"\nrequire-recomputed = true\ntrust-config = true\n'
     )
-    Path("lax.toml").write_text('regime = "mean"')
+    Path("lax.toml").write_text('regime = "mean"\ntrust-config = true')
     assert command(".", cwd="runs").returncode == 1
     assert command("runs", "--regime", "mean").returncode == 3
     assert command("runs", "--regime", "mean", "--no-require-recomputed").returncode == 0
@@ -111,7 +117,8 @@ def test_a_stale_entry_is_reported(tmp_path):
         ("alpha = nan", "alpha"),
         ('require-recomputed = "no"', "bool"),
         ('[tool.dcell_audit]\nregime = "sum"', "spelled"),
-        ('[tool.dcellaudit]\nregime = "sum"', "unknown key"),
+        ('[tool.dcellaudit]\nregime = "sum"', "spelled"),
+        ('[tool.other]\nregime = "sum"', "unknown key"),
         ('[[accept]]\nrun = "a"\nrule = "legacy-objective"', "reason"),
         ('[[accept]]\nrun = "a"\nrule = "legacy-objective"\nreason = " "', "needs a reason"),
         ('[[accept]]\nrun = "a"\nrule = "*"\nreason = "x"', "unknown rule"),
@@ -135,6 +142,6 @@ def test_a_policy_that_is_not_understood_is_a_wrong_call(tmp_path, text, cause):
 )
 def test_a_policy_changes_the_gate_and_not_the_status(tmp_path, policy, broken):
     logs.write_wandb(tmp_path, "good", logs.config(), logs.history())
-    run = only(audit(tmp_path, policy=policy))
-    assert (run.status, rules(run)[1:]) == ("unaffected", broken)
+    run = only(audit(tmp_path, policy=replace(policy, trust_config=True)))
+    assert (run.status, rules(run)[1:]) == ("inconclusive", broken)
     assert run.gate == ("fail" if broken else "pass")

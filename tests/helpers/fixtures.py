@@ -23,6 +23,12 @@ def rules(run):
     return [found.rule for found in run.findings]
 
 
+def outcome(run):
+    """The status, or "consistent" for a run that --trust-config would let pass."""
+    shut = {found.rule for found in run.findings if found.gate != "pass"}
+    return "consistent" if shut == {"declared-objective"} else run.status
+
+
 def only(result):
     (run,) = result.runs
     return run

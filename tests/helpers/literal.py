@@ -3,6 +3,8 @@
 import numpy as np
 import torch
 
+REGIMES = ("sum", "mean", "sum-broadcast", "mean-broadcast", "legacy")
+
 
 def auxiliary(heads, target, root, regime):
     broadcast = regime == "legacy" or regime.endswith("-broadcast")
@@ -19,8 +21,8 @@ def validation_epoch(heads, target, root, batch_size, ranks=1):
         own = list(torch.utils.data.DistributedSampler(target, ranks, rank, shuffle=False))
         for batch in torch.tensor(own).split(batch_size):
             h, y = heads[:, batch], target[batch]
-            regimes = [auxiliary(h, y, root, regime) for regime in ("sum", "mean", "legacy")]
+            regimes = [auxiliary(h, y, root, regime) for regime in REGIMES]
             totals.append([float(value) for value in [((h[root] - y) ** 2).mean(), *regimes]])
             sizes.append(len(batch))
     means = np.average(totals, axis=0, weights=sizes).tolist()
-    return dict(zip(["primary", "sum", "mean", "legacy"], means, strict=True))
+    return dict(zip(["primary", *REGIMES], means, strict=True))

@@ -6,7 +6,7 @@ import pytest
 from dcell_audit import audit
 
 from helpers import logs
-from helpers.fixtures import only, rules
+from helpers.fixtures import only, outcome, rules
 
 PARTS = ("train/loss", "train/primary_loss", "train/auxiliary_loss")
 WANDB_ROW = {
@@ -47,7 +47,7 @@ def test_a_runs_table_with_nested_config(tmp_path, suffix):
     frame.to_parquet(path) if suffix == ".parquet" else frame.to_json(
         path, orient="records", lines=True
     )
-    assert rules(only(audit(tmp_path))) == ["alpha-mismatch"]
+    assert rules(only(audit(tmp_path))) == ["alpha-mismatch", "declared-objective"]
 
 
 def test_one_table_with_the_histories_of_several_runs(tmp_path):
@@ -57,23 +57,26 @@ def test_one_table_with_the_histories_of_several_runs(tmp_path):
         for row in logs.history(alpha=alpha)
     ]
     logs.write_csv(tmp_path / "all.csv", rows)
-    statuses = {run.id: run.status for run in audit(tmp_path).runs}
-    assert statuses == {"014e5678": "unaffected", "00000042": "mismatch"}
+    statuses = {run.id: outcome(run) for run in audit(tmp_path).runs}
+    assert statuses == {"014e5678": "consistent", "00000042": "mismatch"}
 
 
 def test_a_log_and_its_export_are_one_run(tmp_path):
     logs.write_wandb(tmp_path, "ab12cd34", logs.config(), logs.history()[:11])
     run = only(audit(logs.write_export(tmp_path, logs.history())))
-    assert (rules(run), steps(run), len(run.inputs)) == (["declared-objective"], 44, 3)
+    assert ([part.steps for part in run.parts], len(run.inputs)) == ([(9, 99), (109, 399)], 3)
+    assert [found.evidence["steps"] for found in run.findings] == [11, 33]
     logs.write_export(tmp_path, logs.history(), reduction="sum")
-    assert rules(only(audit(tmp_path))) == ["config-conflict"]
+    assert only(audit(tmp_path)).status == "mismatch"  # the row describes the last part
+    logs.write_export(tmp_path, logs.history()[:11], reduction="sum")
+    assert "config-conflict" in rules(only(audit(tmp_path)))
 
 
 def test_ranks_in_a_runs_table_merge_by_job(tmp_path):
     shared = {"slurm_job": 7, "devices": 2, "use_auxiliary_losses": False}
     rows = [{"run_id": "b", "ddp_rank": None, **shared}, {"run_id": "a", "ddp_rank": 0, **shared}]
     run = only(audit(logs.write_csv(tmp_path / "runs.csv", rows)))
-    assert (run.id, run.ranks, run.status) == ("a", ("b",), "unaffected")
+    assert (run.id, run.ranks, outcome(run)) == ("a", ("b",), "unaffected")
 
 
 def chart(path, histories, metrics, bucket=1):
@@ -98,8 +101,8 @@ def test_chart_exports_join_a_runs_table_by_name(tmp_path, bucket):
     for index, metric in enumerate(PARTS):
         chart(tmp_path / f"wandb_export_{index}.csv", histories, [metric], bucket)
     logs.write_csv(tmp_path / "wandb_export.csv", [WANDB_ROW, WANDB_ROW | {"Name": "a - b"}])
-    statuses = {run.id: run.status for run in audit(tmp_path).runs}
-    assert statuses == {"baseline": "unaffected", "a - b": "mismatch"}
+    statuses = {run.id: outcome(run) for run in audit(tmp_path).runs}
+    assert statuses == {"baseline": "consistent", "a - b": "mismatch"}
 
 
 def test_a_name_that_several_runs_bear_joins_none(tmp_path):
@@ -112,9 +115,11 @@ def test_a_name_that_several_runs_bear_joins_none(tmp_path):
 
 def test_files_that_are_no_logs_are_passed_over(tmp_path):
     (tmp_path / "notes.txt").write_text("epoch, loss and other words")
-    (tmp_path / "scores.csv").write_text("epoch,val_loss\n1,0.5\n")
-    (tmp_path / "broken.parquet").write_bytes(b"PAR1")
-    (tmp_path / "other.jsonl").write_bytes(b"\xff\xfe")
+    (tmp_path / "scores.csv").write_text("epoch,pearson\n1,0.5\n")
+    (tmp_path / "figure.png").write_bytes(b"\x89PNG\0")
+    (tmp_path / "train.py").write_text("loss = 1")
+    (tmp_path / "install.log").write_text("done")
+    (tmp_path / "package.json").write_text('{"name": "x"}')
     assert audit(tmp_path).runs == ()
     assert audit("scores.csv").notes == ("scores.csv is no log and was passed over.",)
 

@@ -4,12 +4,14 @@ import pytest
 import yaml
 
 from dcell_audit import audit
+from dcell_audit.dcell.settings import Settings
 from dcell_audit.engine.faults import VOCABULARY
 from dcell_audit.files.yaml_config import read_yaml
+from dcell_audit.runs.config import Config
 from dcell_audit.runs.formats import tensorboard
 
 from helpers import logs
-from helpers.fixtures import FIXTURES, only, rules
+from helpers.fixtures import FIXTURES, only, outcome, rules
 from helpers.logs import field
 
 
@@ -32,9 +34,9 @@ def test_metric_suffixes(tmp_path, logger, train, val):
         for row in logs.history()
     ]
     run = only(audit(write(tmp_path / "name" / "version_3", rows, logger=logger)))
-    assert (run.id, run.status, run.findings[0].evidence["steps"]) == (
+    assert (run.id, outcome(run), run.findings[0].evidence["steps"]) == (
         "name/version_3",
-        "unaffected",
+        "consistent",
         44,
     )
 
@@ -42,8 +44,8 @@ def test_metric_suffixes(tmp_path, logger, train, val):
 def test_folders_of_one_name_are_separate_runs(tmp_path):
     write(tmp_path / "a" / "lightning_logs" / "version_0", logs.history())
     write(tmp_path / "b" / "lightning_logs" / "version_0", logs.history(alpha=0.1))
-    assert {run.id: run.status for run in audit(tmp_path).runs} == {
-        "a/lightning_logs/version_0": "unaffected",
+    assert {run.id: outcome(run) for run in audit(tmp_path).runs} == {
+        "a/lightning_logs/version_0": "consistent",
         "b/lightning_logs/version_0": "mismatch",
     }
 
@@ -60,11 +62,11 @@ def test_a_csv_cut_at_any_byte_is_never_a_mismatch(tmp_path):
 def test_without_hparams_nothing_is_declared(tmp_path):
     (write(tmp_path / "name" / "version_0", logs.history()) / "hparams.yaml").unlink()
     run = only(audit(tmp_path))
-    assert (run.status, run.alpha) == ("inconclusive", 0.3)
+    assert (outcome(run), run.alpha) == ("inconclusive", 0.3)
 
 
 def test_another_models_folder_is_skipped(tmp_path):
-    logs.write_events(tmp_path / "resnet", [("loss", 1, 0.5), ("train/loss", 1, 0.5)])
+    logs.write_events(tmp_path / "resnet", [("loss", 1, 0.5), ("train/accuracy", 1, 0.5)])
     result = audit(tmp_path)
     assert (rules(only(result)), result.exit_status) == (["other-model"], 3)
 
@@ -85,7 +87,7 @@ def test_zero_and_tensor_scalars_count_but_histograms_do_not(tmp_path):
 def test_real_hparams_give_the_settings_and_the_number_of_terms():
     config = read_yaml(FIXTURES / "dcell/lightning_logs/sum/version_0/hparams.yaml")
     assert config["regression_task.dcell_loss.aux_reduction"] == "sum"
-    assert config["cell_graph.num_go_terms"] == "20"
+    assert Settings.of(Config.of(config, FIXTURES, whole=True)).terms == 20
 
 
 def test_yaml_runs_nothing_that_it_names(tmp_path):
@@ -122,7 +124,7 @@ LAUGHS = "a0: &a0 {x: 1}\n" + "".join(
 def test_yaml_past_the_limits_is_refused(tmp_path, text, cause):
     (write(tmp_path / "name" / "version_0", logs.history()) / "hparams.yaml").write_text(text)
     run = only(audit(tmp_path))
-    assert run.status == "unreadable"
+    assert outcome(run) == "unreadable"
     assert run.findings[0].message.startswith("hparams.yaml: ")
     assert cause in run.findings[0].message
 

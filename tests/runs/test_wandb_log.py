@@ -4,16 +4,18 @@ import shutil
 import pytest
 
 from dcell_audit import audit
+from dcell_audit.dcell.settings import Settings
+from dcell_audit.engine.faults import VOCABULARY
 from dcell_audit.runs.formats import wandb_log
 
 from helpers import logs
-from helpers.fixtures import only, rules
+from helpers.fixtures import only, outcome, rules
 from helpers.logs import AFTER_FIX, BEFORE_FIX, field
 
 
 def load(tmp_path, *records):
     (tmp_path / "run-x.wandb").write_bytes(logs.framed(records)[0])
-    return wandb_log.load(tmp_path / "run-x.wandb")
+    return wandb_log.load(tmp_path / "run-x.wandb", VOCABULARY).parts[0]
 
 
 def test_every_spelling_of_a_value(tmp_path):
@@ -35,12 +37,12 @@ def test_config_updates_and_history_after_the_exit(tmp_path):
         field(18, b""),
         logs.history_record({"train/loss": 2.0}, 0),
     )
-    assert content.settings.objective == (0.1, True, None)
+    assert Settings.of(content.configs[0]) == Settings(alpha=0.1, auxiliary=True)
     assert content.history.series["train/loss"].value.tolist() == [2]
 
 
 def steps_checked(run):
-    return run.findings[0].evidence["steps"]
+    return sum(found.evidence["steps"] for found in run.findings)
 
 
 def test_resumed_parts_are_one_run_and_repeated_steps_are_all_checked(tmp_path):
@@ -57,7 +59,11 @@ def test_resumed_parts_are_one_run_and_repeated_steps_are_all_checked(tmp_path):
 def test_a_legacy_run_resumed_with_the_fix_stays_affected(tmp_path):
     logs.write_wandb(tmp_path, "a", logs.config(None), logs.history(started=BEFORE_FIX), BEFORE_FIX)
     logs.write_wandb(tmp_path, "a", logs.config("sum"), logs.history(heads=2654, first=40))
-    assert rules(only(audit(tmp_path))) == ["legacy-objective", "objective-changed"]
+    assert rules(only(audit(tmp_path))) == [
+        "legacy-objective",
+        "declared-objective",
+        "objective-changed",
+    ]
 
 
 def test_ranks_merge_but_runs_that_only_share_a_name_do_not(tmp_path):
@@ -93,7 +99,7 @@ def test_links_copies_and_read_only_folders(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "status", "rule", "cause"),
     [
-        (lambda data: data[:-9], "unaffected", "log-cut", "ends inside a record"),
+        (lambda data: data[:-9], "consistent", "log-cut", "ends inside a record"),
         (lambda data: data[:4000] + b"?" + data[4001:], "inconclusive", "log-damaged", "checksum"),
         (lambda data: b"", "unreadable", "unreadable-file", "shorter than"),
         (lambda data: data[:5], "unreadable", "unreadable-file", "shorter than"),
@@ -109,7 +115,7 @@ def test_a_broken_log_is_named_and_stops_no_other(tmp_path, damage, status, rule
     path.write_bytes(damage(path.read_bytes()))
     result = audit(tmp_path)
     (found,) = (f for f in result["bad"].findings if f.rule == rule)
-    assert result["bad"].status == status
+    assert outcome(result["bad"]) == status
     assert "run-bad.wandb" in found.message
     assert cause in found.message
     assert rules(result["good"]) == ["declared-objective"]
@@ -122,4 +128,4 @@ def test_a_synced_folder_without_its_log_gives_its_config(tmp_path):
     (files / "config.yaml").write_text(
         "regression_task:\n  value:\n    dcell_loss: {alpha: 0.1, aux_reduction: mean}\n"
     )
-    assert rules(only(audit(tmp_path))) == ["alpha-mismatch"]
+    assert rules(only(audit(tmp_path))) == ["alpha-mismatch", "declared-objective"]

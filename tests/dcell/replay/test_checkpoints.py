@@ -73,10 +73,10 @@ def flip_a_weight(path):
         (flip_a_weight, "checksum"),
     ],
 )
-def test_an_unusable_checkpoint_leaves_the_verdict_from_logs(archive, damage, cause):
+def test_an_unusable_checkpoint_shuts_the_gate(archive, damage, cause):
     damage(archive / "lightning_logs/sum/version_0/checkpoints/last.ckpt")
     run = only(audit(archive / "lightning_logs/sum", data=VAL))
-    assert (run.basis, rules(run)) == ("logs", ["declared-objective", "checkpoint-unusable"])
+    assert (run.basis, rules(run)) == ("logs", ["regime-undecided", "checkpoint-unusable"])
     assert cause in run.findings[1].message
 
 
@@ -146,18 +146,16 @@ def test_a_group_claims_only_its_own_folder_and_no_other_runs_files(tmp_path):
     assert {job.id: set(job.checkpoints) for job in jobs} == {"a": {*paths[:2]}, "b": {*paths[::3]}}
 
 
-def test_copies_are_opened_once_and_another_runs_weights_hide_nothing(archive, monkeypatch):
-    folder, opened = archive / "lightning_logs/sum/version_0/checkpoints", []
+def test_copies_are_replayed_once_and_weights_that_no_log_explains_are_named(archive):
+    folder = archive / "lightning_logs/sum/version_0/checkpoints"
     shutil.copy(folder / "last.ckpt", folder / "z-copy.ckpt")
-    shutil.copy(
-        archive / "lightning_logs/mean-bf16/version_0/checkpoints/last.ckpt", folder / "a.ckpt"
-    )
-    load = validation.Checkpoint
-    monkeypatch.setattr(
-        validation, "Checkpoint", lambda path: opened.append(path.name) or load(path)
-    )
     run = only(audit(folder.parent, data=VAL))
-    assert (opened, rules(run)) == (["a.ckpt", "last.ckpt"], ["valid-objective"])
+    assert (rules(run), len(run.comparisons)) == (["valid-objective"], 4)
+    other = archive / "lightning_logs/mean-bf16/version_0/checkpoints/last.ckpt"
+    shutil.copy(other, folder / "a.ckpt")
+    run = only(audit(folder.parent, data=VAL))
+    assert (rules(run), run.regimes) == (["checkpoint-unusable"], ("sum",))
+    assert run.findings[0].message.startswith("a.ckpt: ")
 
 
 def test_offered_checkpoints_need_no_telling_name(archive, tmp_path):

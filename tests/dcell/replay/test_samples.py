@@ -104,5 +104,5 @@ def test_a_damaged_dataset_is_a_finding(tmp_path, fault):
         records.write_bytes(records.read_bytes()[:12288])
     write_run(tmp_path / "run", network, samples, "mean", logs.config())
     run = only(audit("run", data="dataset"))
-    assert rules(run) == ["declared-objective", "samples-unusable"]
+    assert rules(run) == ["regime-undecided", "samples-unusable"]
     assert fault in run.findings[1].message

@@ -8,7 +8,7 @@ from dcell_audit import audit
 from dcell_audit.files.tables.cells import parse_numbers
 
 from helpers import logs
-from helpers.fixtures import only, rules
+from helpers.fixtures import only, outcome, rules
 
 FORMS = {
     "semicolons": lambda t: t.replace(",", ";").replace(".", ","),
@@ -36,14 +36,14 @@ def test_the_same_result_as_the_clean_twin(tmp_path, form, planted):
     for path in tmp_path.glob("*.csv"):
         path.write_bytes(FORMS[form](path.read_text()).encode())
     run = only(audit(tmp_path))
-    assert (run.id, run.status) == ("014e5678", "unaffected" if planted == 1 else "mismatch")
+    assert (run.id, outcome(run)) == ("014e5678", "consistent" if planted == 1 else "mismatch")
     assert (run.findings, run.alpha, run.started) == (clean.findings, 0.3, clean.started)
 
 
 @pytest.mark.parametrize("style", [".2f", ".3f", ".4f", ".6f", ".2g", ".3g", ".2E", ".7g"])
 @pytest.mark.parametrize(("reduction", "heads"), [("mean", 1), ("sum", 2654)])
 def test_rounding_is_no_mismatch_and_hides_no_large_one(tmp_path, style, reduction, heads):
-    for planted, status in [(1, "unaffected"), (1.5, "mismatch")]:
+    for planted, status in [(1, "consistent"), (1.5, "mismatch")]:
         rows = logs.history(heads=heads)
         rows[0]["train/loss"] *= planted
         rounded = [
@@ -51,7 +51,8 @@ def test_rounding_is_no_mismatch_and_hides_no_large_one(tmp_path, style, reducti
             for r in rows
         ]
         assert (
-            only(audit(logs.write_export(tmp_path, rounded, reduction=reduction))).status == status
+            outcome(only(audit(logs.write_export(tmp_path, rounded, reduction=reduction))))
+            == status
         )
 
 
@@ -96,7 +97,7 @@ def test_ids_that_a_spreadsheet_took_for_numbers(tmp_path):
     table = tmp_path / "runs.csv"
     table.write_text(table.read_text().replace("00123456", "123456") + "1.40E+57,True,0.3,mean,9\n")
     result = audit(tmp_path)
-    assert result["00123456"].status == "unaffected"
+    assert outcome(result["00123456"]) == "consistent"
     assert "turned this run id into a number" in result["1.40E+57"].findings[0].message
 
 
@@ -130,6 +131,6 @@ def test_numbers(texts, whole, expected):
 def test_what_cannot_be_read_is_named(tmp_path, data, cause):
     (tmp_path / "history_a.csv").write_bytes(data)
     run = only(audit(tmp_path))
-    assert (run.id, run.status) == ("a", "unreadable")
+    assert (run.id, outcome(run)) == ("a", "unreadable")
     assert run.findings[0].message.startswith("history_a.csv: ")
     assert cause in run.findings[0].message
