@@ -77,8 +77,9 @@ def items(mapping, key_field=1):
     return b"".join(field(1, pair) for pair in pairs)
 
 
-def run_record(run, settings, started=AFTER_FIX, name="", group=""):
+def run_record(run, settings, started=AFTER_FIX, name="", group="", commit="", fork=""):
     body = field(1, run) + field(4, items(settings)) + field(6, group) + field(8, name)
+    body += field(21, field(2, commit)) + field(23, field(1, fork))
     return field(17, body + field(17, field(1, started)))
 
 
@@ -86,13 +87,21 @@ def history_record(row, step):
     return field(2, items(row, key_field=2) + field(2, field(1, step)))
 
 
-def framed(records):
+def console_record(text, stream=0):
+    return field(13, field(1, stream) + field(3, text))
+
+
+def config_record(settings):
+    return field(5, items(settings))
+
+
+def framed(records, blocks_from=0):
     """The bytes of a .wandb file, and the offset at which each record is complete."""
     data, ends = bytearray(b":W&B\xe1\xbe\x00"), []
     for record in records:
         first = True
         while record or first:
-            if (room := -len(data) % 32768) < 7:
+            if (room := (blocks_from - len(data)) % 32768) < 7:
                 data += bytes(room)
                 room = 32768
             piece, record = record[: room - 7], record[room - 7 :]
@@ -105,7 +114,8 @@ def framed(records):
 
 def write_wandb(folder, run, settings, rows, started=AFTER_FIX, **labels):
     records = [run_record(run, settings, started, **labels)]
-    records += [history_record(row, step) for step, row in enumerate(rows)]
+    for step, row in enumerate(rows):  # a row may be a finished record of another kind
+        records.append(row if isinstance(row, bytes) else history_record(row, step))
     path = (
         folder / "wandb" / f"offline-run-20270101_{started % 999_983:06}-{run}" / f"run-{run}.wandb"
     )

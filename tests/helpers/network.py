@@ -88,7 +88,7 @@ class Network(nn.Module):
             heads[term] = linear(self.linear_heads[term], outputs[term])[:, 0]
         return heads
 
-    def save(self, path, step=9, batch_size=8, batches=0, prefix="model.", mid_epoch=False):
+    def graph(self):
         ontology = {
             "num_nodes": len(self.subsystems),
             "node_ids": [f"GO:{term:07}" for term in range(len(self.subsystems))],
@@ -99,10 +99,12 @@ class Network(nn.Module):
         }
         nodes = {"gene": {"node_ids": self.genes}, "gene_ontology": ontology}
         edges = Graph(_mapping={"edge_index": torch.tensor(self.edges).reshape(-1, 2).T})
-        graph = Graph(
+        return Graph(
             _node_store_dict={name: Graph(_mapping=store) for name, store in nodes.items()},
             _edge_store_dict={("gene_ontology", "is_child_of", "gene_ontology"): edges},
         )
+
+    def save(self, path, step=9, batch_size=8, batches=0, prefix="model.", mid_epoch=False):
         loop = {
             "epoch_loop.state_dict": {"_batches_that_stepped": step + (not mid_epoch)},
             "epoch_progress": {"current": {"processed": int(not mid_epoch)}},
@@ -112,7 +114,7 @@ class Network(nn.Module):
         content = {
             "epoch": 0,
             "state_dict": self.state_dict(prefix=prefix),
-            "hyper_parameters": {"cell_graph": graph, "batch_size": batch_size},
+            "hyper_parameters": {"cell_graph": self.graph(), "batch_size": batch_size},
             "loops": {"fit_loop": loop},
         }
         torch.save(content, path)

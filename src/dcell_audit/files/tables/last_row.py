@@ -28,7 +28,8 @@ def ends_inside_a_number(table: Table, column: str) -> bool:
         return _is_shorter(last, others)
     beside = [texts[-1] for name, texts in cells.items() if name != column]
     fractions = [text for text in beside if "." in text and _NUMBER_OR_START.fullmatch(text)]
-    return _is_unfinished(last) or (last != "0.0" and _has_few_digits(last, fractions))
+    may_be_whole = last == "0.0" and not above  # a true zero, in a row that is the only one
+    return _is_unfinished(last) or (not may_be_whole and _has_few_digits(last, fractions))
 
 
 def _names_something_new(cells: dict[str, list[str]]) -> bool:
