@@ -4,10 +4,14 @@ import tomllib
 
 import pytest
 
+from dcell_audit.core.rules import rules_in
+from dcell_audit.gate import rules as gate_rules
 from dcell_audit.gate.policy import RULES
 from dcell_audit.gate.policy_file import load_policy
 
 from helpers.fixtures import FIXTURES, ROOT, command
+
+POLICY_RULES = rules_in(gate_rules)
 
 
 def page(name):
@@ -30,7 +34,7 @@ def test_every_option_and_rule_is_documented():
     documented = dict(re.findall(r"^\| `([a-z-]+)` \|(.*?)\|", page("docs/rules.md"), re.MULTILINE))
     assert set(documented) == set(RULES)
     for name, rule in RULES.items():
-        assert name.startswith("policy") or documented[name].strip() == (rule.status or "")
+        assert name in POLICY_RULES or documented[name].strip() == (rule.status or "")
 
 
 EXAMPLES = [

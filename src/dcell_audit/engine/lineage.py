@@ -7,6 +7,7 @@ from dcell_audit.core.results import Finding, RunResult
 from dcell_audit.core.rules import VALID_OBJECTIVE
 from dcell_audit.core.status import Status
 from dcell_audit.core.words import listed
+from dcell_audit.dcell.rules import DECLARED_OBJECTIVE
 from dcell_audit.engine.result import concluded
 from dcell_audit.engine.rules import AFFECTED_ORIGIN, STEPS_MISSING, UNPROVEN_ORIGIN
 from dcell_audit.group_dro.rules import ADJUSTMENT_LEAKED
@@ -51,17 +52,15 @@ def _with_origins(
     added = [found for origin in origins if (found := _finding(origin, runs))]
     parts, findings = run.parts, run.findings
     first = next((found for found in findings if found.part == 1), None)
-    if not added and first and first.rule == STEPS_MISSING.name and _covers(run, origins, runs):
+    is_missing = first and first.rule == STEPS_MISSING.name
+    is_sound = all(found.rule == DECLARED_OBJECTIVE.name for found in added)
+    if is_missing and is_sound and _covers(run, origins, runs):
         parts, findings = parts[1:], tuple(found for found in findings if found is not first)
-        findings += (_continues(origins, parts[0].status),)
+        if parts[0].status == Status.UNAFFECTED:
+            message = f"Its earlier steps are those of {listed(origins[0].runs)}."
+            findings += (VALID_OBJECTIVE.finding(message),)
     run = replace(run, origin=listed(origins[0].runs) or origins[0].source)
     return concluded(run, parts, [*findings, *added])
-
-
-def _continues(origins: list[Origin], status: Status) -> Finding:
-    message = f"Its earlier steps are those of {listed(origins[0].runs)}, which is unaffected."
-    found = VALID_OBJECTIVE.finding(message)
-    return found if status == Status.UNAFFECTED else replace(found, status=None)
 
 
 def _covers(run: RunResult, origins: list[Origin], runs: Mapping[str, RunResult]) -> bool:
@@ -83,7 +82,11 @@ def _finding(origin: Origin, runs: Mapping[str, RunResult]) -> Finding | None:
         return AFFECTED_ORIGIN.finding(message)
     if not origin.runs:
         return UNPROVEN_ORIGIN.finding(f"{began} {origin.source}, a run that is not in this audit.")
+    declared = None
     for parent in map(runs.__getitem__, origin.runs):
-        if parent.status.gate != "pass":
+        shortcomings = {found.rule for found in parent.findings if found.gate != "pass"}
+        if shortcomings - {DECLARED_OBJECTIVE.name, ADJUSTMENT_LEAKED.name}:
             return UNPROVEN_ORIGIN.finding(f"{began} {parent.id}, whose status is {parent.status}.")
-    return None
+        if DECLARED_OBJECTIVE.name in shortcomings:
+            declared = f"{began} {parent.id}, for which only its config speaks."
+    return DECLARED_OBJECTIVE.finding(declared) if declared else None

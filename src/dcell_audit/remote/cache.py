@@ -12,8 +12,6 @@ import msgspec
 from dcell_audit.files.atomic import replacing
 from dcell_audit.remote.address import Address
 
-RECEIPT = "fetched.json"
-
 Record = TypeVar("Record")
 
 
@@ -32,16 +30,6 @@ class Listing:
     day: str
     folders: dict[str, str] = field(default_factory=dict)  # their names, by run id
     failures: list[Failure] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """Lies beside a fetched run's log, and tells the reader what the server has not kept."""
-
-    resumed: bool  # then the config, the commit and the diff are those of only one part
-    console_is_whole: bool
-    forked_from: str | None
-    file_stamps: dict[str, str]  # by path in the folder; each changes when its file must be renewed
 
 
 def project_folder(address: Address) -> Path:

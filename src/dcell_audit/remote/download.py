@@ -18,6 +18,7 @@ from dcell_audit.remote.project import Project
 from dcell_audit.remote.run_facts import ServerRun
 from dcell_audit.remote.run_folder import folder_name, update_folder
 from dcell_audit.remote.secrets import Secrets
+from dcell_audit.runs.fetched import RECEIPT
 
 
 def main(address: Address) -> None:
@@ -88,7 +89,7 @@ def _remove_deleted(home: Path, runs: list[ServerRun]) -> None:
     for run in runs:
         with suppress(ValueError):  # reported when the run's turn comes
             current.add(folder_name(run))
-    for receipt in home.glob(f"run-*/{cache.RECEIPT}"):
+    for receipt in home.glob(f"run-*/{RECEIPT}"):
         if receipt.parent.name not in current:
             shutil.rmtree(receipt.parent, ignore_errors=True)
 

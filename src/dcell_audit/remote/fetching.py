@@ -15,6 +15,7 @@ from dcell_audit.core.errors import UsageError
 from dcell_audit.remote import cache
 from dcell_audit.remote.address import Address
 from dcell_audit.remote.cache import Failure, Listing
+from dcell_audit.runs.fetched import RECEIPT, Receipt
 
 # The client waits 2 s before its first retry and then twice as long each time. Five retries outlast
 # a rate limit of a minute; its own twenty would take a quarter of an hour for each request.
@@ -48,7 +49,7 @@ def fetch(address: Address) -> Fetched:
 
 
 def _is_intact(folder: Path) -> bool:
-    receipt = cache.load(folder / cache.RECEIPT, cache.Receipt)
+    receipt = cache.load(folder / RECEIPT, Receipt)
     return receipt is not None and all((folder / name).is_file() for name in receipt.file_stamps)
 
 

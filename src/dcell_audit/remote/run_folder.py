@@ -7,7 +7,6 @@ from typing import BinaryIO
 
 from dcell_audit.remote import cache
 from dcell_audit.remote.address import is_name
-from dcell_audit.remote.cache import Receipt
 from dcell_audit.remote.history import read_history
 from dcell_audit.remote.run_facts import Facts, ServerRun, created, run_stamp, stamp
 from dcell_audit.remote.run_files import (
@@ -20,6 +19,7 @@ from dcell_audit.remote.run_files import (
 )
 from dcell_audit.remote.run_log import write_log
 from dcell_audit.remote.secrets import Secrets
+from dcell_audit.runs.fetched import RECEIPT, Receipt
 
 _NOTHING = Receipt(False, False, None, {})
 
@@ -42,7 +42,7 @@ def update_folder(folder: Path, run: ServerRun, secrets: Secrets) -> tuple[Recei
 class _Update:
     def __init__(self, folder: Path, staging: Path, run: ServerRun, secrets: Secrets) -> None:
         self._folder, self._staging, self._run, self._secrets = folder, staging, run, secrets
-        self._old = cache.load(folder / cache.RECEIPT, Receipt) or _NOTHING
+        self._old = cache.load(folder / RECEIPT, Receipt) or _NOTHING
         self._staged: dict[str, Path] = {}
         self._run_stamp = run_stamp(run)
         self.receipt = replace(self._old, file_stamps={})
@@ -90,7 +90,7 @@ class _Update:
         if self.receipt == self._old and not self._staged:
             return
         # Until the new receipt is written, the folder counts as not fetched.
-        (self._folder / cache.RECEIPT).unlink(missing_ok=True)
+        (self._folder / RECEIPT).unlink(missing_ok=True)
         for name, path in self._staged.items():
             (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
             path.replace(self._folder / name)
@@ -98,7 +98,7 @@ class _Update:
         for path in [path for path in self._folder.rglob("*") if path.is_file()]:
             if path not in current:
                 path.unlink()
-        cache.save(self._folder / cache.RECEIPT, self.receipt)
+        cache.save(self._folder / RECEIPT, self.receipt)
 
     def _stage(self, name: str, version: str) -> Path | None:
         """Where to write the file, unless the folder has this version of it."""

@@ -1,14 +1,25 @@
 """Run folders that were fetched from a W&B server, which keeps less than a run's own folders."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
 from dcell_audit.core.errors import reading
-from dcell_audit.remote.cache import RECEIPT, Receipt
 from dcell_audit.runs.console import Console
 from dcell_audit.runs.model import Content, Job, Part, RunFile
+
+RECEIPT = "fetched.json"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Lies beside a fetched run's log, and tells the reader what the server has not kept."""
+
+    resumed: bool  # then the config, the commit and the diff are those of only one part
+    console_is_whole: bool
+    forked_from: str | None
+    file_stamps: dict[str, str]  # by path in the folder; each changes when its file must be renewed
 
 
 def as_the_server_kept_it(folder: Path, content: Content) -> Content:

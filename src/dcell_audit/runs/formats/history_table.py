@@ -66,8 +66,9 @@ def _dates(table: Table, column: str) -> Series:
 def _with_slack_for_zeros(columns: dict[str, Series]) -> dict[str, Series]:
     """A column that was rounded to nothing shows no precision of its own, but its neighbours do."""
     losses = {name: s for name, s in columns.items() if "loss" in name and len(s.step)}
-    slack = min((np.median(s.slack) for s in losses.values() if s.value.any()), default=0)
     zeros = {name: s for name, s in losses.items() if not s.value.any()}
+    others = (s for name, s in losses.items() if zeros and name not in zeros)
+    slack = min((np.median(s.slack) for s in others), default=0)
     return columns | {name: s._replace(slack=s.slack + slack) for name, s in zeros.items()}
 
 
