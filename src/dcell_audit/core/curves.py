@@ -34,6 +34,7 @@ def curve(
     values: Array,
     kind: Literal["logged", "estimate"] = "logged",
 ) -> Curve:
+    """The series, thinned and packed."""
     kept = thin(values, BUCKETS)
     return Curve(
         chart,

@@ -97,6 +97,8 @@ class Scores:
     best: Validation  # by MSE
     best_by_loss: Validation | None
     last: Validation
+    best_by_pearson: Validation | None = None
+    mse_metric: str = "val/mse"  # where `mse` was read: some logs have only the primary loss
 
 
 @dataclass(frozen=True)

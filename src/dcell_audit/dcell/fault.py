@@ -3,16 +3,14 @@
 from dataclasses import dataclass, replace
 
 from dcell_audit.core.judgement import Judgement
-from dcell_audit.core.rules import status_of
-from dcell_audit.core.status import Status
-from dcell_audit.dcell import figures, recognition
+from dcell_audit.dcell import recognition
 from dcell_audit.dcell.case import Case, Inputs
+from dcell_audit.dcell.figures import add_figures
 from dcell_audit.dcell.fit import comparisons
 from dcell_audit.dcell.identity import check_identity
 from dcell_audit.dcell.log import Log
 from dcell_audit.dcell.metrics import TERMS, metric_name
 from dcell_audit.dcell.recomputation import recompute
-from dcell_audit.dcell.regimes import ROOT_ONLY
 from dcell_audit.dcell.settings import LOSS_KEYS, OTHER_KEYS, Settings
 from dcell_audit.dcell.verdict import judge_part
 from dcell_audit.runs.model import Part, Run
@@ -54,7 +52,7 @@ class DCell:
             result.files += case.files
         for part in run.evaluations:
             result.findings += check_identity(_log_of(part, whole)).findings
-        _add_figures(result, cases, whole, curves=curves)
+        add_figures(result, cases, whole, curves=curves)
         return result
 
 
@@ -65,24 +63,3 @@ def _log_of(part: Part, whole: Log) -> Log:
     if logged:
         settings = replace(settings, terms=int(logged.value[-1]))
     return Log(part.history, settings, part.trainer)
-
-
-def _add_figures(result: Judgement, cases: dict[int, Case], whole: Log, *, curves: bool) -> None:
-    result.scores = figures.scores(whole)
-    if any(judged.regimes != (ROOT_ONLY,) for judged in result.parts.values()):
-        result.best_epoch = figures.best_epoch(result.scores)
-    is_legacy = {
-        number: status_of(judged.findings) == Status.AFFECTED and judged.regimes[-1:] == ("legacy",)
-        for number, judged in result.parts.items()
-    }
-    for number, case in cases.items():
-        if is_legacy[number] and (alpha := case.identity.alpha):
-            # The estimate assumes a mean over the heads.
-            if "sum-broadcast" not in result.parts[number].regimes:
-                result.estimate = figures.estimate(case.log, alpha) or result.estimate
-            result.gap = figures.gap_split(case.fits[-1].point, alpha) if case.fits else result.gap
-    if curves:
-        last = cases[max(cases)]
-        estimated = all(is_legacy.values()) and result.estimate is not None
-        log = Log(whole.history, last.log.settings, last.log.trainer)
-        result.curves = figures.curves(log, last.identity.alpha, affected=estimated)

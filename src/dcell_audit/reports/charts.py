@@ -1,125 +1,152 @@
-"""A run's curves and recomputed points, laid out for SVG."""
+"""What a run's charts show. page/charts.js draws them."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dcell_audit.core.arrays import Array
-from dcell_audit.core.curves import points
+from dcell_audit.core.curves import points, thin
+from dcell_audit.core.evidence import HeadTest
 from dcell_audit.core.results import Curve, RunResult
+from dcell_audit.core.rules import IDENTITY_BROKEN
+from dcell_audit.reports import consequences
 
-LEFT, RIGHT, TOP, BOTTOM = 56, 510, 10, 190
-_LOG_ABOVE = 20  # the ratio of highest to lowest value
-_MOST_MARKS = 60
-_COLOURS = {"logged": 0, "train": 0, "val": 4, "sum": 1, "mean": 2, "legacy": 3}
+# Past this ratio of highest to lowest value, a linear axis flattens all but the first steps.
+_LOG_ABOVE = 20
+_TITLES = {
+    "val/mse": "Validation MSE",
+    "val/transformed_mse": "Validation MSE of the transformed targets",
+    "val/primary_loss": "Validation primary loss",
+    "val/pearson": "Validation Pearson",
+    "val/loss": "Validation loss",
+    "train/loss": "Training loss",
+    "auxiliary share": "Auxiliary share of the loss",
+    "train_avg_loss_group": "Training loss by group",
+    "val_avg_loss_group": "Validation loss by group",
+    "test_avg_loss_group": "Test loss by group",
+    "train_avg_acc_group": "Training accuracy by group",
+    "val_avg_acc_group": "Validation accuracy by group",
+    "test_avg_acc_group": "Test accuracy by group",
+}
+_LEAKED = "train_avg_loss_group"
+
+Series = tuple[str, Array, Array]  # label, x and y
 
 
-@dataclass
+@dataclass(frozen=True)
 class Chart:
     title: str
-    x_label: str
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    lines: list[tuple[str, str]] = field(default_factory=list)  # CSS classes, path
-    marks: list[tuple[str, float, float, str]] = field(default_factory=list)  # classes, x, y, tip
-    alarms: list[tuple[float, str]] = field(default_factory=list)  # x, tip
-    legend: dict[str, str] = field(default_factory=dict)  # label: classes
+    kind: str  # "logged", "estimate" or "recomputed"
+    data: dict[str, Any]
+    note: str = ""
 
 
 def charts(run: RunResult, buckets: int) -> list[Chart]:
-    by_title: dict[str, list[Curve]] = {}
+    """Estimates get a chart of their own, so that none can be taken for a logged value."""
+    grouped: dict[tuple[str, str], list[Curve]] = defaultdict(list)
     for curve in run.curves:
-        by_title.setdefault(curve.chart, []).append(curve)
-    drawn = (_chart(run, title, curves, buckets) for title, curves in by_title.items())
-    return sorted(filter(None, drawn), key=lambda chart: "share" in chart.title)
+        grouped[curve.chart, curve.kind].append(curve)
+    drawn = []
+    for (metric, kind), curves in grouped.items():
+        series = [(curve.label, *points(curve, buckets)) for curve in curves]
+        if not (data := _data(series, may_be_log="loss" in metric or "mse" in metric)):
+            continue
+        title = _TITLES.get(metric, metric)
+        data |= {"xTitle": "epoch" if run.loss == "group_dro" else "step"}
+        if kind == "estimate":
+            note = "Worked out from the logs. The run never logged these values."
+            drawn.append(Chart(f"{title} under the valid objectives", kind, data, note))
+            continue
+        alarms = list(_alarms(run, metric, series))
+        data |= {"marks": _best_epochs(run, metric), "alarms": alarms}
+        note = "Red lines: a value is not finite, or the loss does not add up." * bool(alarms)
+        drawn.append(Chart(title, kind, data, note))
+        if metric == _LEAKED and (corrected := _data(_corrected(run), may_be_log=True)):
+            drawn.append(
+                Chart(f"{title}, corrected", "recomputed", corrected | {"xTitle": "epoch"})
+            )
+    return drawn
 
 
-def _chart(run: RunResult, title: str, curves: list[Curve], buckets: int) -> Chart | None:
-    series = [points(curve, buckets) for curve in curves]
-    recomputed = _recomputed(run, title, curves)[-min(_MOST_MARKS, buckets) :]
-    xs = np.concatenate([*(steps for steps, _ in series), [x for _, _, x, _ in recomputed]])
-    ys = np.concatenate([*(values for _, values in series), [y for _, _, _, y in recomputed]])
-    ys = ys[np.isfinite(ys)]
-    if not len(ys):
+def gradient_chart(test: HeadTest, buckets: int) -> Chart | None:
+    heads = np.array(test.heads, dtype=float)
+    kept = thin(heads, buckets)
+    if not (data := _data([("heads", kept + 1.0, heads[kept])], may_be_log=False)):
         return None
-    logarithmic = bool(ys.min() > 0 and ys.max() > _LOG_ABOVE * ys.min() and "loss" in title)
-    logarithmic &= "share" not in title
-    x_of, x_ticks = _axis(xs, LEFT, RIGHT - 8, logarithmic=False)
-    y_of, y_ticks = _axis(ys, BOTTOM - 6, TOP + 6, logarithmic=logarithmic)
-    x_label = "epoch" if run.loss == "group_dro" else "step"
-    chart = Chart(title + " (log scale)" * logarithmic, x_label, x_ticks, y_ticks)
+    levels = [{"y": 1, "label": "floor"}]
+    levels += [{"y": test.root, "label": f"root {test.root:.2g}"}] if test.root else []
+    shown = [*heads[heads > 0].tolist(), *(level["y"] for level in levels)]
+    data |= {"xTitle": "heads, from the quietest", "levels": levels, "dots": True}
+    data |= {"log": True, "range": [min(shown), max(shown)]}
+    note = (
+        f"Each dot is the {test.statistic}, as a multiple of the floor. A head that is trained on "
+        "its own targets has gradient noise at or above that floor; a broadcast lets it fall "
+        f"below. {int((heads < 1).sum()):,} of {len(heads):,} heads are below it. The root is the "
+        "control: it sees its own targets under every objective."
+    )
+    return Chart("Gradient test: the heads against their floor", "recomputed", data, note)
 
-    for index, (curve, (steps, values)) in enumerate(zip(curves, series, strict=True)):
-        classes = f"c{_COLOURS.get(curve.label, index)} {curve.kind}"
-        chart.legend[curve.label + " (estimate)" * (curve.kind == "estimate")] = classes
-        chart.lines.insert(0, (classes, _path(x_of(steps), y_of(values))))
-        if curve.kind == "logged":
-            chart.alarms += [
-                (x, f"NaN or infinite at {x_label} {step:.0f}")
-                for step, x in zip(
-                    *(v[~np.isfinite(values)] for v in (steps, x_of(steps))), strict=True
-                )
-            ]
-    for label, colour, step, value in recomputed:
-        chart.legend[label] = classes = f"c{colour} point"
-        tip = f"{label}: {value:.6g} at {x_label} {step}"
-        chart.marks.append(
-            (classes, float(x_of(np.array(step))), float(y_of(np.array(value))), tip)
-        )
+
+def _data(series: list[Series], *, may_be_log: bool) -> dict[str, Any]:
+    """Empty where there is nothing finite to draw."""
+    lines, low, high = [], np.inf, -np.inf
+    for label, xs, ys in series:
+        is_finite = np.isfinite(ys)
+        if len(known := ys[is_finite]):
+            low, high = min(low, known.min()), max(high, known.max())
+            x, y = _packed(xs, "i4"), _packed(np.where(is_finite, ys, np.nan), "f4")
+            end = [float(xs[is_finite][-1]), float(f"{known[-1]:.7g}")]
+            lines.append({"label": label, "x": x, "y": y, "end": end, "count": len(known)})
+    if not lines:
+        return {}
+    is_log = bool(may_be_log and low > 0 and high > _LOG_ABOVE * low)
+    steps = np.concatenate([xs for _, xs, _ in series])
+    across = [float(steps.min()), float(steps.max())]
+    return {"lines": lines, "log": is_log, "range": [float(low), float(high)], "xRange": across}
+
+
+def _packed(values: Array, dtype: str) -> dict[str, str]:
+    """plotly.js's form of a typed array. Steps that do not fit 32 bits take 64."""
+    with np.errstate(invalid="ignore"):
+        packed = values.astype(f"<{dtype}")
+    if not np.array_equal(packed, values, equal_nan=True) and dtype == "i4":
+        return _packed(values, "f8")
+    return {"dtype": dtype, "bdata": b64encode(packed.tobytes()).decode()}
+
+
+def _best_epochs(run: RunResult, metric: str) -> list[dict[str, Any]]:
+    if not (scores := run.scores) or not metric.startswith("val/"):
+        return []
+    own, name = {
+        "val/loss": (scores.best_by_loss, "lowest loss"),
+        "val/pearson": (scores.best_by_pearson, "highest Pearson"),
+    }.get(metric, (None, ""))
+    marked = {own: name, scores.best: "best MSE"}
+    return [
+        {"x": one.step, "label": f"{label}{'' if one.epoch is None else f', epoch {one.epoch}'}"}
+        for one, label in marked.items()
+        if one
+    ]
+
+
+def _alarms(run: RunResult, metric: str, series: list[Series]) -> Iterator[float]:
+    for _, xs, ys in series:
+        yield from xs[~np.isfinite(ys)].tolist()
     for found in run.findings:
-        at = found.evidence.get("step")
-        if found.rule == "identity-broken" and at is not None and xs.min() <= at <= xs.max():
-            chart.alarms.append((float(x_of(np.array(at))), f"identity broken at {x_label} {at}"))
-    if chart.alarms:
-        chart.legend["not finite, or identity broken"] = "alarm"
-    return chart
+        step = found.evidence.get("step")
+        if found.rule == IDENTITY_BROKEN.name and step is not None and metric.endswith("/loss"):
+            yield step
 
 
-def _recomputed(
-    run: RunResult, title: str, curves: list[Curve]
-) -> list[tuple[str, int, int, float]]:
-    """Label, colour, step and value of each recomputed point that belongs in this chart."""
-    groups = {f"{title}:{curve.label}": index for index, curve in enumerate(curves)}
-    found = []
-    for row in run.comparisons:
-        for regime, value in row.recomputed.items():
-            if value is None or row.step is None:
-                continue
-            if row.metric == title:
-                found.append((f"{regime} (recomputed)", _COLOURS.get(regime, 4), row.step, value))
-            elif row.metric in groups and regime == "documented":
-                label = f"{row.metric.rpartition(':')[2]} (recomputed)"
-                found.append((label, groups[row.metric], row.step, value))
-    return found
-
-
-def _axis(
-    values: Array, start: float, end: float, *, logarithmic: bool
-) -> tuple[Callable[[Array], Array], list[tuple[float, str]]]:
-    scale: Callable[[Array], Array] = np.log10 if logarithmic else np.asarray
-    low, high = float(scale(values.min())), float(scale(values.max()))
-    if high - low <= 1e-9 * abs(high):
-        low, high = low - (abs(low) or 1) / 2, high + (abs(high) or 1) / 2
-
-    def position(value: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.round(start + (scale(value) - low) / (high - low) * (end - start), 1)
-
-    power = 10.0 ** math.floor(math.log10((high - low) / 5))
-    step = next(power * m for m in (1, 2, 5, 10) if (high - low) / (power * m) <= 6)
-    step = max(math.ceil(step), 1) if logarithmic else step
-    ticks = np.arange(math.ceil(low / step), math.floor(high / step) + 1) * float(step)
-    ticks = 10.0**ticks if logarithmic else ticks
-    return position, [(float(position(tick)), f"{tick + 0:.6g}") for tick in ticks]
-
-
-def _path(xs: Array, ys: Array) -> str:
-    """The pen lifts at values that are not finite. "h0" makes a lone point a dot."""
-    commands, lifted = [], True
-    for x, y in zip(xs.tolist(), ys.tolist(), strict=True):
-        if math.isfinite(y):
-            commands.append(f"M{x:g} {y:g}h0" if lifted else f"L{x:g} {y:g}")
-        lifted = not math.isfinite(y)
-    return "".join(commands)
+def _corrected(run: RunResult) -> list[Series]:
+    by_group = defaultdict(list)
+    for row in consequences.corrections(run):
+        statistic, _, group = row.metric.partition(":")
+        if statistic == _LEAKED:
+            by_group[group].append((row.step, row.recomputed["documented"]))
+    arrays = {group: np.array(rows, dtype=float) for group, rows in sorted(by_group.items())}
+    return [(group, own[:, 0], own[:, 1]) for group, own in arrays.items()]

@@ -1,8 +1,9 @@
 """JUnit XML, with one case for each run."""
 
+from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from dcell_audit.core.results import Results, RunResult
+from dcell_audit.core.results import Finding, Results, RunResult
 from dcell_audit.core.status import Status
 from dcell_audit.reports import wording
 from dcell_audit.reports.safe_text import printable
@@ -25,7 +26,7 @@ def render(audit: Results) -> str:
         SubElement(case, "error", message=wording.headline(audit))
     for found in audit.findings:
         case = SubElement(suite, "testcase", classname="dcell-audit", name=f"({found.rule})")
-        SubElement(case, _OUTCOMES[found.gate], type=found.rule, message=found.message)
+        _add_outcome(case, found, found.message, [found])
     counted = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
     for attribute, child in counted.items():
         suite.set(attribute, str(len(suite.findall(f"testcase{child}"))))
@@ -37,12 +38,22 @@ def render(audit: Results) -> str:
 
 def _add_case(suite: Element, name: str, run: RunResult) -> None:
     case = SubElement(suite, "testcase", classname=f"dcell-audit.{run.loss or 'other'}", name=name)
-    text = "\n".join(printable(f"[{f.rule}] {f.message} {wording.advice(f)}") for f in run.findings)
-    if run.gate != "pass":
-        cause = next(f for f in run.findings if f.gate == run.gate and f.accepted is None)
-        message = printable(f"{run.status}: {cause.message}")
-        SubElement(case, _OUTCOMES[run.gate], type=cause.rule, message=message).text = text
+    if shutting := [f for f in run.findings if f.gate != "pass" and f.accepted is None]:
+        cause = next((found for found in shutting if found.gate == "fail"), shutting[0])
+        _add_outcome(case, cause, f"{run.status}: {cause.message}", run.findings)
     elif run.status == Status.SKIPPED:
-        SubElement(case, "skipped", message=text)
+        SubElement(case, "skipped", message=_text(run.findings))
     else:
-        SubElement(case, "system-out").text = text
+        SubElement(case, "system-out").text = _text(run.findings)
+
+
+def _add_outcome(case: Element, cause: Finding, message: str, told: Iterable[Finding]) -> None:
+    if cause.gate == "pass":
+        SubElement(case, "system-out").text = _text(told)
+    else:
+        outcome = _OUTCOMES[cause.gate]
+        SubElement(case, outcome, type=cause.rule, message=printable(message)).text = _text(told)
+
+
+def _text(findings: Iterable[Finding]) -> str:
+    return "\n".join(printable(f"[{found.rule}] {wording.in_full(found)}") for found in findings)

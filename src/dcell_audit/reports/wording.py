@@ -1,31 +1,49 @@
-"""The sentences that several reports share."""
+"""The phrases that several reports share."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 
-from dcell_audit.core.results import Comparison, Finding, Results, RunResult
+from dcell_audit.core.results import Finding, Results, RunResult
+from dcell_audit.core.rules import NOTHING_TO_DO
 from dcell_audit.core.status import Status
+from dcell_audit.core.words import listed, percent
 from dcell_audit.reports.safe_text import shortened
 
-STILL_STANDS = {
-    "dcell": "Logged MSE and Pearson are true for the model that was trained.",
-    "other": "Metrics that were computed apart from the loss are true for the model that came out.",
-    "group_dro": "The model, its gradients and all accuracies are untouched by the leak.",
+FACT_COLUMNS = ("Name", "SLURM job", "Other ranks", "Dates", "Commit", "GPU-hours")
+LONGEST_ID = 200  # an id can be a whole path, and a report has limited room
+_MOST_OBJECTIVES = 3  # a longer list only says that the objective is not known
+_EXIT_STATUSES = {
+    0: "nothing stands in the way",
+    1: "a run is affected, contradicts itself or breaks the policy",
+    3: "no fault fails the audit, but something is undecided",
 }
-_NAMED = 5
-RUN_COLUMNS = ("Run", "Status", "Basis", "Regimes", "Alpha", "GPU-hours")
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def number(value: float | None) -> str:
-    return "not finite" if value is None else f"{value:.6g}"
+def number(value: float | None, digits: int = 4) -> str:
+    return "n/a" if value is None else f"{value:.{digits}g}"
 
 
 def hours(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def distance(relative: float | None) -> str:
+    """How far two values lie apart, given their difference over the smaller one."""
+    if relative is None:
+        return "not finite"
+    if relative < 1:
+        return percent(relative)
+    return f"factor {1 + relative:,.{0 if relative > 9 else 1}f}"
+
+
+def some(ids: Sequence[str], most: int) -> str:
+    """The first ids, and a count of the rest."""
+    named = ", ".join(shortened(one, LONGEST_ID) for one in ids[:most])
+    return named + (f" and {len(ids) - most:,} more" if len(ids) > most else "")
 
 
 def headline(audit: Results) -> str:
@@ -37,82 +55,57 @@ def headline(audit: Results) -> str:
     return f"{lead}{plural(len(audit.runs), 'run')}: {tally}."
 
 
-def overview(audit: Results) -> Iterator[str]:
-    """How sure the verdicts of "affected" are, what those runs cost, and what was accepted."""
-    yield from (found.message for found in audit.findings)
-    affected = [run for run in audit.runs if run.status == Status.AFFECTED]
-    for basis, how in [("recomputed", "proven by recomputation"), ("logs", "inferred from logs")]:
-        if ids := [shortened(run.id, 100) for run in affected if run.basis == basis]:
-            more = f" and {len(ids) - _NAMED:,} more" if len(ids) > _NAMED else ""
-            yield f"Affected, as {how}: {', '.join(ids[:_NAMED])}{more}."
-    if known := [run.gpu_hours for run in affected if run.gpu_hours is not None]:
-        share = "" if len(known) == len(affected) else f" (known for {len(known):,} of them)"
-        yield f"Affected runs took {hours(sum(known))} GPU-hours{share}."
-    if accepted := sum(f.accepted is not None for run in audit.runs for f in run.findings):
-        yield f"The policy accepts {plural(accepted, 'finding')}."
+def ending(audit: Results) -> str:
+    status = audit.exit_status
+    meaning = "nothing was audited" if audit.nothing_audited else _EXIT_STATUSES[status]
+    accepted = sum(found.accepted is not None for run in audit.runs for found in run.findings)
+    remark = f" The policy accepts {plural(accepted, 'finding')}." if accepted else ""
+    return f"Exit status {status}: {meaning}.{remark}"
 
 
-def run_cells(run: RunResult) -> tuple[str, ...]:
-    """The cells under RUN_COLUMNS."""
-    status = str(run.status)
-    if run.gate != run.status.gate:
-        status += " (accepted)" if run.gate == "pass" else f" (gate: {run.gate})"
-    audited = run.status not in (Status.SKIPPED, Status.UNREADABLE)
-    return (
-        run.id,
-        status,
-        run.basis if audited else "",
-        ", ".join(run.regimes),
-        "" if run.alpha is None else f"{run.alpha:g}",
-        "" if run.gpu_hours is None else hours(run.gpu_hours),
+def amount(runs: Sequence[RunResult]) -> str:
+    """How many runs these are, and what they cost."""
+    known = [run.gpu_hours for run in runs if run.gpu_hours is not None]
+    cost = f", {'at least ' * (len(known) < len(runs))}{hours(sum(known))} GPU-hours"
+    return plural(len(runs), "run") + cost * bool(known)
+
+
+def status(run: RunResult) -> str:
+    if run.gate == run.status.gate:
+        return str(run.status)
+    return f"{run.status} ({'accepted' if run.gate == 'pass' else 'see the policy'})"
+
+
+def objective(run: RunResult) -> str:
+    return "unknown" if len(run.regimes) > _MOST_OBJECTIVES else listed(run.regimes)
+
+
+def facts(run: RunResult) -> dict[str, str]:
+    """What people know a run by, under FACT_COLUMNS. What is unknown is left out."""
+    values = (
+        run.name if run.name != run.id else None,
+        run.slurm_job,
+        ", ".join(run.ranks),
+        " to ".join(dict.fromkeys(filter(None, [run.started, run.ended]))),
+        run.commit and run.commit[:12],
+        None if run.gpu_hours is None else hours(run.gpu_hours),
     )
+    return {column: value for column, value in zip(FACT_COLUMNS, values, strict=True) if value}
+
+
+def keywords(run: RunResult) -> str:
+    """All that a search can find the run by."""
+    names = [run.id, run.name, run.slurm_job, *run.ranks, run.commit, run.started, run.ended]
+    verdict = [run.status, *run.regimes, *(found.rule for found in run.findings)]
+    return " ".join(dict.fromkeys(filter(None, [*names, *verdict])))
 
 
 def advice(found: Finding) -> str:
-    return f"Next: {found.next_step}" if found.accepted is None else f"Accepted: {found.accepted}"
+    """What to do about a finding, or why nothing need be done. Empty for a mere remark."""
+    if found.accepted is not None:
+        return f"Accepted: {found.accepted}"
+    return "" if found.next_step == NOTHING_TO_DO else f"Next: {found.next_step}"
 
 
-def consequences(run: RunResult) -> Iterator[str]:
-    """What the fault did to the run's numbers."""
-    if gap := run.gap:
-        yield (
-            f"Recomputed at step {gap.step}, {gap.metric} under legacy minus under sum is "
-            f"{gap.total:.4g}: reduction {gap.reduction:.4g}, broadcast {gap.broadcast:.4g}, "
-            f"root {gap.root:.4g}."
-        )
-    if estimate := run.estimate:
-        values = " and ".join(f"{v:.4g} under {regime}" for regime, v in estimate.estimated.items())
-        yield (
-            f"Estimate: {estimate.metric} read {estimate.logged:.4g} at step {estimate.step} and "
-            f"would have read about {values}. Assumption: {estimate.assumption}"
-        )
-    if (best := run.best_epoch) and run.status == Status.AFFECTED:
-        if best.by_loss == best.by_mse:
-            yield f"val/loss and val MSE agree on the best epoch, {best.by_loss}."
-        else:
-            yield f"The best epoch is {best.by_loss} by val/loss but {best.by_mse} by val MSE."
-    if run.samples:
-        yield f"Replayed on {run.samples}."
-
-
-def needs_details(run: RunResult) -> bool:
-    """Whether a short report should say more of the run than its row."""
-    routine = run.status in (Status.UNAFFECTED, Status.SKIPPED)
-    return not routine or len(run.findings) > 1
-
-
-def key_comparisons(run: RunResult) -> list[Comparison]:
-    """Those of the loss itself, without its parts and the other statistics."""
-    return [
-        row for row in run.comparisons if row.metric.endswith(("/loss", "train_avg_actual_loss"))
-    ]
-
-
-def comparison_columns(run: RunResult) -> list[str]:
-    regimes = run.comparisons[0].recomputed if run.comparisons else ()
-    return ["Metric", "Epoch", "Step", "Logged", *regimes]
-
-
-def comparison_cells(row: Comparison) -> list[str]:
-    places = ["" if place is None else str(place) for place in (row.epoch, row.step)]
-    return [row.metric, *places, *map(number, [row.logged, *row.recomputed.values()])]
+def in_full(found: Finding) -> str:
+    return f"{found.message} {advice(found)}".rstrip()
