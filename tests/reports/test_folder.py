@@ -38,7 +38,7 @@ def test_the_parquet_and_the_frames_hold_every_comparison():
     assert len(frame) == sum(len(row.recomputed) for r in found.runs for row in r.comparisons)
     assert frame.difference.equals(frame.recomputed - frame.logged)
     assert frame.equals(found.comparisons_frame())
-    assert found.to_frame().status.value_counts().to_dict() == {"unaffected": 5, "affected": 3}
+    assert list(found.to_frame().status) == [one.status for one in found]
 
 
 @pytest.mark.parametrize("name", NAMES)

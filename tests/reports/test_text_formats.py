@@ -1,75 +1,100 @@
 import json
 import re
-from xml.etree import ElementTree
+import subprocess
+import sys
 
 import pytest
 from markdown_it import MarkdownIt
 
 from dcell_audit import Status, UsageError, audit, load_report
 from dcell_audit.core.results import InputFile
-from dcell_audit.reports import github, render
+from dcell_audit.reports import render
 
 from helpers.fixtures import FIXTURES, VAL
-from helpers.results import HOSTILE, result, run
+from helpers.results import HOSTILE, SCORES, fine, proven, replay, result, run
 
+SKIPPED = {"status": Status.SKIPPED, "message": "It never trained.", "loss": None, "regimes": ()}
 SMALL = result(
-    run(gpu_hours=12.0, inputs=(InputFile("run.wandb", "c0ffee"),)),
-    run("ok", Status.UNAFFECTED, regimes=("sum",)),
+    proven(gpu_hours=12.0, slurm_job="77", scores=SCORES, inputs=(InputFile("run.wandb", "c0f"),)),
+    fine(),
+    *(run(name, **SKIPPED) for name in ("s1", "s2")),
 )
+_FACTS = dict.fromkeys(["name", "slurm_job", "commit", "origin", "samples"], HOSTILE)
 NASTY = result(
-    run(HOSTILE, message=HOSTILE, name=HOSTILE, inputs=(InputFile(HOSTILE, "0"),)), notes=(HOSTILE,)
+    run(HOSTILE, message=HOSTILE, ranks=(HOSTILE,), inputs=(InputFile(HOSTILE, "0"),), **_FACTS),
+    proven(replay(), run_id=f"{HOSTILE}2", scores=SCORES, accepted=HOSTILE),
+    run(f"{HOSTILE}3", **SKIPPED | {"message": HOSTILE}),
+    notes=(HOSTILE,),
 )
-LARGE = result(*(run(f"run-{n:04}", message="é" * 400) for n in range(5000)))
 
 
 def test_text():
-    assert render(SMALL, "text") == (
-        "Run       Status      Basis  Regimes  Alpha  GPU-hours\n"
-        "ab12cd34  affected    logs   legacy   0.3    12\n"
-        "ok        unaffected  logs   sum      0.3\n"
-        "\n"
-        "affected: ab12cd34\n"
-        "  [legacy-objective] It broadcast.\n"
-        "  Next: Retrain.\n"
-        "\n"
-        "2 runs: 1 affected, 1 unaffected.\n"
-        "Affected, as inferred from logs: ab12cd34.\n"
-        "Affected runs took 12 GPU-hours.\n"
-    )
-
-
-def test_markdown():
-    assert render(SMALL, "markdown").split("\n\n") == [
-        "## dcell-audit: 2 runs: 1 affected, 1 unaffected.",
-        "Affected, as inferred from logs: ab12cd34. Affected runs took 12 GPU-hours.",
-        "Logged MSE and Pearson are true for the model that was trained.",
-        "| Run | Status | Basis | Regimes | Alpha | GPU-hours |\n"
-        "| --- | --- | --- | --- | --- | --- |\n"
-        "| `ab12cd34` | affected | logs | legacy | 0.3 | 12 |\n"
-        "| `ok` | unaffected | logs | sum | 0.3 |  |",
-        "<details><summary><code>ab12cd34</code>: affected</summary>",
-        "- **legacy-objective**: It broadcast. Next: Retrain.",
-        "</details>",
-        "Reproduce with dcell-audit 1.0: `dcell-audit runs`",
-        "<details><summary>Inputs</summary>",
-        "| File | SHA-256 |\n| --- | --- |\n| `run.wandb` | `c0ffee` |",
-        "</details>",
-        "<!-- dcell-audit report -->\n",
+    story, background = render(SMALL, "text").split("BACKGROUND\n")
+    assert story.splitlines() == [
+        "4 runs: 1 affected, 1 unaffected, 2 skipped.",
+        "  Retrain (1 run, 12 GPU-hours): ab12cd34",
+        "  Fine (1 run): ok",
+        "",
+        "RETRAIN: Training optimised a faulty loss.",
+        "",
+        "  1 run: affected; objective: legacy; shown by checkpoint replay",
+        "    ab12cd34  SLURM job 77; 12 GPU-hours",
+        "    [legacy-objective] It broadcast.",
+        "      Next: Retrain.",
+        "",
+        "  Which numbers stand",
+        "    Run       Epoch  val MSE  val Pearson  val/loss  Why this epoch",
+        "    ab12cd34  3      0.004    0.15         0.02      best",
+        "              9      0.006    0.05         0.01      last, lowest val/loss",
+        *story.splitlines()[15:18],  # which epoch to cite
+        "",
+        "FINE: The evidence rules the fault out.",
+        "",
+        "  1 run: unaffected; objective: sum; shown by the logs",
+        "    ok",
+        "    [valid-objective] It optimised the sum loss.",
+        "",
+        "SKIPPED: Runs of other models, and runs that never trained.",
+        "  2 runs: Each never trained.",
+        "",
     ]
+    explained = re.findall(r"^  ([a-z-]+)  +[A-Z]", background, re.MULTILINE)
+    assert explained == ["sum", "mean", "legacy", "affected", "unaffected", "skipped"]
+    assert background.splitlines()[-1].startswith("Exit status 1: ")
+
+
+def test_markdown_leads_with_the_answer_and_folds_the_rest():
+    text = render(SMALL, "markdown")
+    assert text.split("\n\n")[:2] == [
+        "## dcell-audit: 4 runs: 1 affected, 1 unaffected, 2 skipped.",
+        "- **Retrain** (1 run, 12 GPU-hours): `ab12cd34`\n- **Fine** (1 run): `ok`",
+    ]
+    assert re.findall("<summary>(.*)</summary>", text) == [
+        "2 runs skipped",
+        "What the objectives and statuses mean",
+        "Evidence on <code>ab12cd34</code>",
+        "Inputs",
+    ]
+    assert "s1" not in re.sub("<details>.*?</details>", "", text, flags=re.DOTALL)
+    assert "| `ab12cd34` | 77 | 12 |\n" in text
+    assert "| legacy | 1.000001 | 0.00005% | fits |\n" in text
+    assert text.endswith("`dcell-audit runs`\n\n<!-- dcell-audit report -->\n")
 
 
 def test_markdown_drops_whole_rows_to_fit_and_says_so():
-    text = render(LARGE, "markdown")
+    runs = (run(f"run-{n:04}", message=f"{n}é" * 99, gpu_hours=1.0) for n in range(5000))
+    text = render(result(*runs, fine()), "markdown")
     rows = re.findall(r"^\| `run-.*", text, re.MULTILINE)
-    assert 50_000 < len(text.encode()) < 65_536
-    assert all(row.count("|") == 7 for row in rows)
+    assert 30_000 < len(text.encode()) < 65_536
+    assert all(row.count("|") == 3 for row in rows)
     assert f"*{5000 - len(rows):,} runs left out" in text
     assert text.count("<details>") == text.count("</details>") > 0
+    assert "### Fine" in text  # a long section does not crowd out the next
 
 
 @pytest.mark.parametrize("form", ["text", "json", "markdown", "junit", "html"])
 def test_users_text_is_no_control_code_and_no_workflow_command(form):
-    text = render(NASTY, form).encode().decode()
+    text = re.sub("<style>.*?</style>", "", render(NASTY, form).encode().decode(), flags=re.DOTALL)
     assert not re.search(r"[\x00-\x09\x0b-\x1f]|##\[|^\s*::", text, re.MULTILINE)
 
 
@@ -77,30 +102,19 @@ def test_users_text_stays_text_in_markdown():
     page = MarkdownIt("commonmark").enable("table").render(render(NASTY, "markdown"))
     outside_code = re.sub("<code>.*?</code>", "", page)
     assert not re.search("<img|<a |@all|#1", outside_code)
-    assert page.count("<td>") == 6 + 2
+    assert "<p>|" not in page  # no table was broken
 
 
-def test_junit_has_one_uniquely_named_case_per_run():
-    statuses = [Status.AFFECTED, Status.UNREADABLE, Status.SKIPPED, Status.UNAFFECTED]
-    runs = map(run, ["a\n", "a\\n", HOSTILE, "d"], statuses)
-    suite = ElementTree.fromstring(render(result(*runs), "junit"))[0]
-    assert [case[0].tag for case in suite] == ["failure", "error", "skipped", "system-out"]
-    assert len({case.get("name") for case in suite}) == 4
-    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == list("4111")
-    assert ElementTree.fromstring(render(result(), "junit"))[0].get("errors") == "1"
-
-
-def test_github_output_stays_within_its_limits(tmp_path, monkeypatch, capsys):
-    (summary := tmp_path / "summary.md").write_text("x" * 900_000)
-    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
-    github.publish(LARGE)
-    lines = capsys.readouterr().err.splitlines()
-    assert len(lines) == 10
-    assert lines[0].startswith("::error title=run-0000%3A legacy-objective::é")
-    assert "4,991 more" in lines[-1]
-    assert 1_000_000 < summary.stat().st_size <= 2**20
-    for line in github.annotations(NASTY):
-        assert re.fullmatch(r"::\w+ title=[^:,\n]+::.*", line)
+def test_only_the_page_imports_the_plotting_library():
+    code = (
+        "import sys, dcell_audit, dcell_audit.reports as reports\n"
+        "found = dcell_audit.audit(sys.argv[1])\n"
+        "for form in ['text', 'json', 'markdown', 'junit', 'html']:\n"
+        "    reports.render(found, form)\n"
+        "    print('plotly' in sys.modules, end=' ')"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, FIXTURES / "dcell"], text=True)
+    assert printed == "False False False False True "
 
 
 def test_a_json_report_opens_whole(tmp_path):

@@ -79,7 +79,7 @@ def gradient_chart(test: HeadTest, buckets: int) -> Chart | None:
         return None
     levels = [{"y": 1, "label": "floor"}]
     levels += [{"y": test.root, "label": f"root {test.root:.2g}"}] if test.root else []
-    shown = [*heads[heads > 0].tolist(), *(level["y"] for level in levels)]
+    shown = [*heads[heads > 0].tolist(), 1, test.root or 1]
     data |= {"xTitle": "heads, from the quietest", "levels": levels, "dots": True}
     data |= {"log": True, "range": [min(shown), max(shown)]}
     note = (

@@ -6,9 +6,9 @@
   const SYMBOLS = ["circle", "square", "diamond", "triangle-up"];
   const ESTIMATE_DASHES = ["8px,5px", "2px,4px"];
   const GRID = "rgba(136,136,136,0.25)", GUIDE = "#888", ALARM = "#e5484d";
-  const HEIGHT = 250, MARGIN = { l: 52, r: 92, t: 36, b: 38 }, LABEL_HEIGHT = 14;
+  const HEIGHT = 250, MARGIN = { l: 46, r: 56, t: 36, b: 38 }, NAME_WIDTH = 34, LABEL_HEIGHT = 14;
   const FEW_POINTS = 30; // up to so many, each is marked
-  const PRINT_WIDTH = 315; // two charts side by side on A4 or Letter
+  const PRINT_WIDTH = 320; // two charts side by side on A4 or Letter
   const MOST_PRINTED = 150; // about five seconds of drawing before the print dialog opens
 
   const plots = [...document.querySelectorAll(".plot")];
@@ -76,7 +76,7 @@
     return {
       width,
       height: HEIGHT,
-      margin: MARGIN,
+      margin: { ...MARGIN, r: MARGIN.r + (chart.lines.length > 1 || isEstimate ? NAME_WIDTH : 0) },
       font: { family: "system-ui, sans-serif", size: 11 },
       paper_bgcolor: "transparent",
       plot_bgcolor: "transparent",
