@@ -198,7 +198,7 @@ def _print(text: str) -> None:
 
 
 def main() -> None:
-    # Importing torch and unpickling make a million objects and next to no garbage.
+    # Importing and unpickling make a million objects and next to no garbage.
     gc.set_threshold(200_000, 20, 100)
     try:
         app(prog_name="dcell-audit")

@@ -18,8 +18,8 @@ from dcell_audit.files.limits import MIB
 from dcell_audit.runs.model import Job
 
 # Rough costs, in seconds, which only have to tell whether starting workers pays.
-_PER_JOB, _PER_LOG_MIB, _PER_CHECKPOINT, _PER_CHECKPOINT_MIB = 0.003, 0.04, 0.02, 0.015
-_WORTH_WORKERS, _WORTH_WORKERS_WITH_TORCH = 2, 8
+_PER_JOB, _PER_LOG_MIB, _PER_CHECKPOINT, _PER_CHECKPOINT_MIB = 0.003, 0.04, 0.02, 0.008
+_WORTH_WORKERS = 2  # seconds that they could save; starting them takes about half of one
 _MOST_WORKERS = 8  # by default; a yeast-sized replay takes a gigabyte in each
 
 
@@ -43,8 +43,7 @@ def _default_workers(jobs: list[Job], options: Options) -> int:
     if options.dcell.device != "cpu":
         return 1
     costs = [_cost(job, bool(options.dcell.splits)) for job in jobs]
-    threshold = _WORTH_WORKERS_WITH_TORCH if options.dcell.splits else _WORTH_WORKERS
-    if sum(costs) - max(costs, default=0) < threshold:
+    if sum(costs) - max(costs, default=0) < _WORTH_WORKERS:
         return 1
     from loky import cpu_count
 

@@ -4,14 +4,13 @@ import gc
 import io
 import math
 import pickle
-import pickletools
+import re
 import struct
 import zipfile
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import islice
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -32,6 +31,8 @@ _STORAGES = {
     "IntStorage": "<i4",
 }
 _NAME_AND_EXTRA_LENGTHS = struct.Struct("<26xHH")
+_DIRECTORY_ENTRY = re.compile(rb"PK\x01\x02.{12}(.{4})", re.DOTALL)  # up to its CRC-32
+_DIRECTORY_BYTES = limits.MIB // 2  # lists some 7,000 tensors
 
 
 class Stored(NamedTuple):
@@ -82,14 +83,11 @@ class _Unpickler(pickle.Unpickler):
         return identifier
 
 
-def first_values(path: Path, count: int) -> list[object]:
-    """The first strings and numbers in the pickle, without the cost of opening the archive."""
-    with path.open("rb") as file, suppress(ValueError, struct.error):
-        _seek_member(file, 0)
-        operations = pickletools.genops(file.read(1024))
-        values = (value for code, value, _ in operations if code.stack_after and value is not None)
-        return list(islice(values, count))
-    return []
+def tensor_checksums(path: Path) -> frozenset[bytes]:
+    """Those of the last tensors in the file, without the cost of opening the archive."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _DIRECTORY_BYTES, 0))
+        return frozenset(_DIRECTORY_ENTRY.findall(file.read()))
 
 
 @contextmanager

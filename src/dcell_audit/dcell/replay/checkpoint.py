@@ -11,7 +11,7 @@ from dcell_audit.core.arrays import Array
 from dcell_audit.core.errors import reading
 from dcell_audit.dcell.replay.hierarchy import read_hierarchy
 from dcell_audit.dcell.replay.progress import Progress
-from dcell_audit.files.torch_archive import Archive, first_values
+from dcell_audit.files.torch_archive import Archive
 
 _FIRST_WEIGHT = re.compile(r"(.*)subsystems\.0\.linear\.weight")
 _LINEAR = "subsystems.%d.linear.weight"
@@ -85,11 +85,3 @@ class Checkpoint:
 
     def _units(self, term: int) -> int:
         return int(self._state[self._prefix + _LINEAR % term].shape[0])
-
-
-def moment(path: Path) -> tuple[object, object] | None:
-    """The epoch and optimizer step, which Lightning writes first. Copies have the same."""
-    match first_values(path, 4):
-        case ["epoch", epoch, "global_step", step]:
-            return epoch, step
-    return None

@@ -25,6 +25,7 @@ from dcell_audit.dcell.replay.plan import Deletions, Plan, make_plan
 from dcell_audit.dcell.replay.recomputed import REPRODUCED, Doubt, Losses, Recomputed
 from dcell_audit.dcell.replay.samples import Samples
 from dcell_audit.dcell.replay.splits import Split
+from dcell_audit.files.torch_archive import tensor_checksums
 from dcell_audit.runs.model import Job
 from dcell_audit.runs.trainer import Trainer
 
@@ -32,6 +33,8 @@ _log = logging.getLogger(__name__)
 
 # torchcell ignores a deleted gene that its graph lacks. More than this share is another dataset.
 _UNKNOWN_IN_DATASET = 0.05
+# Copies differ only in a few scores of Lightning's callbacks. Other weights differ in thousands.
+_MANY_TENSORS, _NO_WEIGHTS = 1000, 30
 
 
 class _Setup(NamedTuple):
@@ -52,6 +55,7 @@ class Replayer:
     digests: dict[Path, str] = field(default_factory=dict)  # of what was really evaluated
     _plans: dict[object, tuple[Plan, EpochTargets]] = field(default_factory=dict)
     _seen: set[tuple[int | None, bytes]] = field(default_factory=set)
+    _checksums: list[frozenset[bytes]] = field(default_factory=list)
     _favourite: _Setup | None = None
 
     def replay(self) -> list[Recomputed]:
@@ -59,12 +63,22 @@ class Replayer:
         for path in self.job.checkpoints:
             try:
                 with reading(path):
-                    found.append(self._replay(Checkpoint(path)))
+                    if not self._is_copy(path):
+                        found.append(self._replay(Checkpoint(path)))
             except InputError as error:
                 _log.info("Could not replay %s: %s.", path, error.cause, exc_info=error.__cause__)
                 self.problems[path] = [Problem.of(rules.CHECKPOINT_UNUSABLE, error)]
             checkpoint_done()
         return sorted(filter(None, found), key=lambda point: (point.part, point.step))
+
+    def _is_copy(self, path: Path) -> bool:
+        """A quick test that spares opening a large checkpoint a second time."""
+        own = tensor_checksums(path)
+        is_copy = len(own) > _MANY_TENSORS and any(
+            len(own ^ other) <= _NO_WEIGHTS for other in self._checksums
+        )
+        self._checksums.append(own)
+        return is_copy and not self.problems
 
     def _replay(self, checkpoint: Checkpoint) -> Recomputed | None:
         progress, path = checkpoint.progress, checkpoint.path
