@@ -83,7 +83,7 @@ def histories(work, rows):
 
 
 def consoles(work):
-    """Each is searched to its end. Only the last holds a warning of a broadcast, as its last line."""
+    """Each is searched to its end, where the last has its only warning of a broadcast."""
     for case, line, end in [
         ("progress bars", _PROGRESS, ""),
         ("harmless warnings", _PROGRESS + _warning((1,), ()), ""),

@@ -1,5 +1,6 @@
 """Timing and the table of results."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -12,6 +13,9 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "fixtures/scripts")]
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
 os.environ["PYTHONPATH"] = str(ROOT / "fixtures/scripts")
+
+# pip compiles a package as it installs it. A checkout may not have been, nor be allowed to.
+compileall.compile_dir(ROOT / "src", quiet=1)
 
 BIN = Path(sys.executable).parent
 # A child's peak memory starts from its parent's, so a small process stands between.

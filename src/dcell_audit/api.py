@@ -16,7 +16,7 @@ from dcell_audit.core.results import Results, RunResult
 from dcell_audit.core.words import day
 from dcell_audit.dcell.case import Inputs
 from dcell_audit.dcell.replay.splits import find_splits
-from dcell_audit.engine.audit_job import is_no_run
+from dcell_audit.engine.audit_job import audit_job, is_no_run, unattributed_consoles
 from dcell_audit.engine.execution import run_jobs
 from dcell_audit.engine.faults import VOCABULARY
 from dcell_audit.engine.lineage import with_lineage
@@ -132,6 +132,7 @@ def audit(
     for result in run_jobs(search.jobs, options, jobs, scheduler):
         results.append(result)
         report(len(results), len(search.jobs))
+    results += (audit_job(job, options) for job in unattributed_consoles(results))
 
     relative = not any(path.is_absolute() for path in given[""])
 

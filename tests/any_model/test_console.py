@@ -108,8 +108,9 @@ def with_console(folder, before, after=END, run="a", settings=None, rows=None, *
         ("x.py:3: FutureWarning: soon\n", END, "consistent"),
         ("train.py:12: loading data\n", END, "consistent"),
         (OTHER, "", "consistent"),
+        ("data.py:1: UserWarning: before the filter\n" + START, END, "consistent"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_silence_clears_only_where_the_warning_would_show(tmp_path, before, after, expected):
     with_console(tmp_path, before, after)
@@ -165,8 +166,13 @@ def test_a_slurm_log_is_tied_to_its_run(tmp_path, tie, text, status):
 
 @pytest.mark.parametrize(
     "text",
-    [OTHER + END, START + OTHER, "x.py:1: UserWarning: on import\n" + START + END],
-    ids=["its start is lost", "it stops before training", "warnings were switched off later"],
+    [
+        OTHER + END,
+        START + OTHER + "check_val_every_n_epoch: 1\nLoaded epoch=3-step=12.ckpt\n",
+        "x.py:1: UserWarning: on import\n" + START + END,
+        START + OTHER + END.replace("=4", "=2"),
+    ],
+    ids=["its start is lost", "it never trained", "warnings went off", "a shorter attempt"],
 )
 def test_a_slurm_log_that_does_not_cover_training_clears_nothing(tmp_path, text):
     logs.write_wandb(tmp_path, "a", logs.config(), logs.history(), group=GROUP)
@@ -180,6 +186,38 @@ def test_a_log_of_several_runs_accuses_the_job_and_lets_none_pass_on_trust(tmp_p
     (tmp_path / "slurm-1922684.out").write_text(START + warning())
     gates = {run.id: run.gate for run in audit(tmp_path, policy=Policy(trust_config=True))}
     assert gates == {"slurm-1922684.out": "fail", "a": "undecided", "b": "undecided"}
+
+
+def test_a_warning_that_the_runs_own_console_lacks_is_of_other_training(tmp_path):
+    with_console(tmp_path, START + OTHER, group=GROUP)
+    (tmp_path / "slurm-1922684.out").write_text(START + OTHER + END + START + warning())
+    statuses = {run.id: run.status for run in audit(tmp_path)}
+    assert statuses == {"slurm-1922684.out": "affected", "a": "unaffected"}
+
+
+def test_warnings_of_one_fit_clear_no_other_in_the_same_log(tmp_path):
+    rows = [*logs.history(), console_record(END + START), *logs.history()]
+    with_console(tmp_path, START + OTHER, rows=rows)
+    assert outcome(only(audit(tmp_path))) == "consistent"
+
+
+def test_a_config_update_in_each_epoch_leaves_an_honest_run_passing(tmp_path):
+    rows = []
+    for row in logs.history():
+        rows.append(row)
+        if "val/loss" in row:
+            score = {"trainer/global_step": row["trainer/global_step"]}
+            rows += [logs.config_record({"best": 1}), score | {"train/gene_interaction/MSE": 1.0}]
+    with_console(tmp_path, OTHER, rows=rows)
+    run = only(audit(tmp_path))
+    assert (run.status, len(run.parts)) == ("unaffected", 4)
+
+
+@pytest.mark.parametrize("name", ["train.log.1", "train.txt", ".old/job.o123"])
+def test_other_names_of_a_console(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(warning())
+    assert audit(tmp_path).exit_status == 1
 
 
 def test_a_lone_log_is_a_run_only_if_it_holds_the_warning(tmp_path):

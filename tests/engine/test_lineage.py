@@ -25,6 +25,7 @@ def legacy(folder):
         {"weights": "/scratch/models/checkpoints/g1/last.ckpt"},
         {"weights": "/x/old-best-epoch=02-val/gene_interaction/MSE=0.01.ckpt"},
         {"weights": r"C:\runs\project\old\checkpoints\last.ckpt"},
+        {"weights": "lab/project/model-old:best"},
         {"fork": "old"},
     ],
     ids=str,
@@ -55,6 +56,17 @@ def test_an_unknown_origin_does_not_pass_but_a_runs_own_checkpoint_is_none(tmp_p
     honest(tmp_path, "a", "/x/elsewhere/last.ckpt")
     honest(tmp_path, "b", "/x/b-last.ckpt")
     assert [rules(run) for run in audit(tmp_path)] == [["unproven-origin"], ["valid-objective"]]
+
+
+def test_a_folder_to_save_in_hides_no_origin_and_a_late_one_counts(tmp_path):
+    legacy(tmp_path)
+    loaded = {"checkpoint_path": "/x/saved", "model": {"checkpoint_path": "/x/old-last.ckpt"}}
+    logs.write_wandb(tmp_path, "a", logs.config() | loaded, CLEAN + logs.history())
+    logs.write_wandb(
+        tmp_path, "b", logs.config(), [*CLEAN, *logs.history(), logs.config_record(loaded)]
+    )
+    result = audit(tmp_path)
+    assert rules(result["a"]) + rules(result["b"]) == ["affected-origin", "unproven-origin"]
 
 
 def test_trust_in_the_config_extends_to_an_origin(tmp_path):

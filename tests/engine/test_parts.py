@@ -59,6 +59,26 @@ def test_steps_missing_from_the_start_are_a_part(tmp_path, form):
     assert rules(only(result))[0] == "steps-missing"
 
 
+def test_a_resume_within_one_logging_interval_shows_in_the_validations(tmp_path):
+    rows = logs.history(200, first=20)
+    rows = [row for row in rows if "val/loss" in row or row["trainer/global_step"] % 500 == 499]
+    assert rules(only(audit(logs.write_export(tmp_path, rows))))[0] == "steps-missing"
+
+
+def test_losses_that_turn_blank_while_epochs_go_on_do_not_pass(tmp_path):
+    rows = logs.history()
+    rows[22:] = [
+        {k: v for k, v in row.items() if "loss" not in k and "MSE" not in k} for row in rows[22:]
+    ]
+    result = audit(logs.write_export(tmp_path, rows), policy=TRUSTING)
+    assert (spans(only(result)), result.exit_status) == ([(9, 199), (200, 399)], 3)
+
+
+def test_a_timestamp_of_the_scripts_own_is_no_series_of_resumes(tmp_path):
+    rows = [row | {"_runtime": 0.01 * index} for index, row in enumerate(logs.history())]
+    assert spans(only(audit(logs.write_export(tmp_path, rows)))) == [(9, 399)]
+
+
 def test_a_lost_log_in_the_middle_is_a_part(tmp_path):
     write("wandb files", tmp_path, logs.history(10), logs.history(10, first=30))
     assert spans(only(audit(tmp_path))) == [(9, 99), (100, 308), (309, 399)]

@@ -145,6 +145,15 @@ def test_runs_of_one_job_with_other_loss_settings_stay_apart(tmp_path):
     assert {run.id: run.status for run in result} == {"a": "unaffected", "b": "affected"}
 
 
+def test_rows_of_one_name_from_other_days_are_other_runs_and_a_running_one_is_recent(tmp_path):
+    shared = {"Name": "n", "devices": 4, "use_auxiliary_losses": True, "Runtime": 60}
+    rows = [
+        {"ID": "new", "State": "finished", "Created": AFTER_FIX, **shared},
+        {"ID": "old", "State": "running", "Created": BEFORE_FIX, **shared},
+    ]
+    assert len(audit(logs.write_csv(tmp_path / "runs.csv", rows), since="2026-10-01")) == 2
+
+
 def test_ranks_without_slurm_merge_by_their_configs_hash(tmp_path):
     for rank, rows in enumerate([logs.history(), []]):
         group = f"host-{str(rank) * 8}-0000-0000-0000-{'0' * 12}_{'a' * 64}"

@@ -44,6 +44,13 @@ LOST = {
     "cut off or damaged": lambda f: put(f, "runs.zip", b"PK\x03\x04"),
     "is compressed": lambda f: put(f, "run-a.wandb.gz", gzip.compress(b"")),
     "format that is not read": lambda f: put(f, "history_a.pkl", b"\x80"),
+    "holds a.csv": lambda f: pd.DataFrame(logs.history()).to_csv(f / "a.csv.zip"),
+    "holds logged losses": lambda f: pd.DataFrame(logs.history()).to_pickle(f / "a.pkl"),
+    "layout that is not read": lambda f: pd.DataFrame(logs.history()).to_json(
+        f / "a.json", orient="index"
+    ),
+    "a row for each step": lambda f: put(f, "a.txt", pd.DataFrame(logs.history()).to_string()),
+    "a run whose log": lambda f: put(f, "offline-run-20270101_000000-b/logs/debug.log", ""),
     "not UTF-8": lambda f: put(f, "a.txt", "step\ttrain/loss\n".encode("utf-16")),
     "is UTF-16": lambda f: put(f, "slurm-1.out", "text".encode("utf-16")),
     "cut off": cut_parquet,
@@ -84,6 +91,7 @@ def test_ordinary_neighbours_stay_quiet(tmp_path):
     [
         ({"model": "resnet"}, ["loss"], "other-model"),
         ({}, ["loss", "val_acc"], "other-model"),
+        ({}, ["train/loss", "grad_acc"], "not-recognised"),
         ({}, ["train/loss"], "not-recognised"),
         ({"model": "v2"}, ["train_loss", "train_aux_loss"], "not-recognised"),
         (logs.config(), ["train_loss"], "no-usable-loss"),

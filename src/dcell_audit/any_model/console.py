@@ -7,7 +7,7 @@ from dcell_audit.core.weighing import Regimes
 from dcell_audit.runs.console import Console
 from dcell_audit.runs.model import Part
 
-SOURCE = "console"
+SOURCE, OF_ANOTHER_RUN = "console", "console shared with another run"
 
 
 def warning_evidence(part: Part, number: int, regimes: Regimes) -> Evidence | None:
@@ -18,6 +18,23 @@ def warning_evidence(part: Part, number: int, regimes: Regimes) -> Evidence | No
     console = min(warned, key=lambda own: own.path.suffix == ".wandb")  # text is easier to open
     reason, file = describe_warning(console), str(console.path)
     return Evidence(SOURCE, Strength.PROVEN, regimes.faulty, part.steps, reason, number, file)
+
+
+def shared_warnings(part: Part, number: int, regimes: Regimes) -> list[Evidence]:
+    """Warnings that may be another run's. They accuse the file, and say nothing of this run."""
+    return [
+        Evidence(
+            OF_ANOTHER_RUN,
+            Strength.OBSERVED,
+            regimes.all,
+            part.steps,
+            f"{describe_warning(console)} Other training wrote to that file too.",
+            number,
+            str(console.path),
+        )
+        for console in part.consoles
+        if console.broadcast and console.of_others
+    ]
 
 
 def describe_warning(console: Console) -> str:
@@ -34,7 +51,7 @@ def describe_warning(console: Console) -> str:
 
 def silence_evidence(part: Part, number: int, regimes: Regimes) -> Evidence | None:
     """No warning, where one would have been shown. Says nothing, and why, where it might not."""
-    if not part.consoles or any(console.broadcast for console in part.consoles):
+    if not part.consoles or any(c.broadcast and not c.of_others for c in part.consoles):
         return None
     own = [console for console in part.consoles if not console.shared]
     witness = next((c for c in own if c.other_warning and c.covers_start), None)
@@ -60,9 +77,19 @@ def _why_silence_proves_nothing(
         return "it lacks the start of training, where the warning would stand"
     if not any(console.covers_training for console in own):
         return "nothing in it shows that it went on into training"
+    if _ends_earlier(own, part):
+        return "it ends at an earlier epoch than the log, so it may be of another attempt"
     if _logs_more_than(own, part):
         return "it begins where training was resumed, and the log holds earlier steps too"
     return None if witness else "it shows no other UserWarning, so warnings may have been off"
+
+
+def _ends_earlier(consoles: Sequence[Console], part: Part) -> bool:
+    shown = [console.last_epoch for console in consoles if console.last_epoch is not None]
+    epochs = part.history.series.get("epoch")
+    if not shown or epochs is None or any(console.inline for console in consoles):
+        return False
+    return bool(max(shown) < epochs.value.max())
 
 
 def _logs_more_than(consoles: Iterable[Console], part: Part) -> bool:

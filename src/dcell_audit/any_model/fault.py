@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from dcell_audit.any_model import rules
-from dcell_audit.any_model.console import warning_evidence
+from dcell_audit.any_model.console import shared_warnings, warning_evidence
+from dcell_audit.core.evidence import Evidence
 from dcell_audit.core.judgement import Judgement, PartJudgement
 from dcell_audit.core.results import Finding
 from dcell_audit.core.weighing import Regimes
@@ -28,6 +29,10 @@ def warned_parts(run: Run) -> dict[int, PartJudgement]:
         )
         for one in filter(None, found)
     }
+
+
+def shared_evidence(run: Run) -> list[Evidence]:
+    return [e for n, part in enumerate(run.parts, 1) for e in shared_warnings(part, n, REGIMES)]
 
 
 def judge(run: Run, other_model: Sequence[str]) -> Judgement:
@@ -60,13 +65,13 @@ def never_trained(run: Run) -> Finding | None:
         or (content.seconds or 0) > _LONGEST_START_SECONDS
     ):
         return None
+    # Of several ranks only one logs losses, and its log may be elsewhere.
+    is_whole_job = (run.parts[-1].trainer.ranks or 1) == 1
     if run.has_own_log:
-        # Of several ranks only one logs losses, and its log may be elsewhere.
-        is_whole_job = (run.parts[-1].trainer.ranks or 1) == 1
-        shown = is_whole_job or content.crashed
+        shown = is_whole_job or (content.crashed and content.seconds is not None)
     else:
         shown = job.logs_loss is False and not content.names
-        shown &= content.crashed or content.seconds is not None
+        shown &= (content.crashed and is_whole_job) or content.seconds is not None
     if not shown:
         return None
     ending = "failed" if content.crashed else "ended"

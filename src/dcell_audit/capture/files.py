@@ -38,6 +38,8 @@ class DCellStep:
     prediction_shape: tuple[int, ...] | None = None
     loss_dtype: str = "float32"
     attempt: int = 0  # counts the restarts into one folder, which may repeat steps
+    wrong_objective: str | None = None  # what the guard found, if it objected to this step
+    broadcast: bool = False  # the guard saw a broadcast
 
     @property
     def file_name(self) -> str:
@@ -47,7 +49,7 @@ class DCellStep:
 
 _REQUIRED = ("step", "rank", "world_size")
 _SHAPES = ("head_shape", "target_shape", "prediction_shape")
-_OPTIONAL = ("stage", "epoch", "attempt", "loss_dtype", *_SHAPES)
+_OPTIONAL = ("stage", "epoch", "attempt", "loss_dtype", "wrong_objective", "broadcast", *_SHAPES)
 
 
 def next_attempt(earlier: Iterable[Path]) -> int:

@@ -66,6 +66,9 @@ class Guard:
         unseen = Undecided(problems[0] if problems else "the loss was not called", blind=True)
         return min([*found, unseen], key=_precedence)
 
+    def objects_to(self, wrong: Wrong) -> bool:
+        return bool(self._expect) or wrong.broadcast
+
     def conclude(self, own: Diagnosis, step: int) -> None:
         """Raise or warn. With `expect`, every rank must call this for the same steps."""
         views = self._ranks.gather(own) if self._expect else [own]

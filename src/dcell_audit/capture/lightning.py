@@ -9,7 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import WandbLogger
 from torch import nn
 
-from dcell_audit.capture.guard import Expected, check_expectation
+from dcell_audit.capture.guard import Expected, WrongObjective, check_expectation
 from dcell_audit.capture.recorder import DEFAULT_BYTES, Recorder
 from dcell_audit.files.capture_paths import CAPTURE_FOLDER
 
@@ -85,8 +85,12 @@ class CaptureLoss(Callback):
     def on_train_end(self, *_rest: Any) -> None:
         self.recorder.close()
 
-    def on_exception(self, *_rest: Any) -> None:
+    def on_exception(
+        self, trainer: Trainer, _module: LightningModule, error: BaseException
+    ) -> None:
         self._abandon_step()
+        if isinstance(error, WrongObjective) and self._to_wandb:
+            self._upload(trainer)  # the capture of the step that the guard objected to
 
     def _abandon_step(self) -> None:
         """Unhook the loss without a check, which would wait for ranks that may never come."""

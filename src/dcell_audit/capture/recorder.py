@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dcell_audit.capture import files
+from dcell_audit.capture.diagnosis import Wrong
 from dcell_audit.capture.guard import Expected, Guard
 from dcell_audit.capture.loss_call import LossCall, watching
 from dcell_audit.capture.passes import PassWriter
@@ -101,13 +102,16 @@ class Recorder:
             if to_check and not backward_inside:
                 for call in calls:
                     call.probe()
+        seen = self._guard.examine(loss, calls, problems) if to_check else None
+        # The guard's objection keeps this step out of the log, so only the capture can tell of it.
+        wrong = seen if isinstance(seen, Wrong) and self._guard.objects_to(seen) else None
         try:
-            if due and not self._stopped:
+            if (due or wrong) and not self._stopped:
                 with self._harmless():
-                    self._save_step(step, epoch, calls, problems)
+                    self._save_step(step, epoch, calls, problems, wrong, is_logged=due)
         finally:  # even if warnings are errors, since the other ranks wait for this one
-            if to_check:
-                self._guard.conclude(self._guard.examine(loss, calls, problems), step)
+            if seen:
+                self._guard.conclude(seen, step)
 
     def batch(
         self,
@@ -150,7 +154,14 @@ class Recorder:
         return (count - 1) % self.every == 0 if self.every else count & (count - 1) == 0
 
     def _save_step(
-        self, step: int, epoch: int | None, calls: list[LossCall], problems: list[str]
+        self,
+        step: int,
+        epoch: int | None,
+        calls: list[LossCall],
+        problems: list[str],
+        wrong: Wrong | None,
+        *,
+        is_logged: bool,
     ) -> None:
         if problems:
             raise ValueError(problems[0])
@@ -163,12 +174,15 @@ class Recorder:
                 call.names,
                 _floats(call.heads),
                 _floats(call.target),
+                stage="train" if is_logged else "unlogged",
                 epoch=epoch,
                 head_shape=call.head_shape,
                 target_shape=call.target_shape,
                 prediction_shape=call.prediction_shape,
                 loss_dtype=str(call.total.dtype).removeprefix("torch."),
                 attempt=self.attempt,
+                wrong_objective=wrong.found if wrong else None,
+                broadcast=bool(wrong and wrong.broadcast),
             )
             folder = self.run_folder / CAPTURE_FOLDER
             folder.mkdir(parents=True, exist_ok=True)

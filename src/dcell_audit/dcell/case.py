@@ -12,6 +12,7 @@ from dcell_audit.dcell.fit import Fit
 from dcell_audit.dcell.identity import Identity, check_identity
 from dcell_audit.dcell.log import Log
 from dcell_audit.dcell.regimes import REGIMES
+from dcell_audit.dcell.replay.recomputed import Objection
 from dcell_audit.dcell.replay.splits import Split
 from dcell_audit.files.git import Revision
 from dcell_audit.runs.model import Part
@@ -40,6 +41,7 @@ class Case:
     inputs: Inputs
     is_torchcells_trainer: bool
     fits: list[Fit] = field(default_factory=list)  # the recomputed steps that are this part's
+    objections: list[Objection] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)  # a source adds what else it has read
 
     @cached_property

@@ -15,6 +15,7 @@ _NAMES = Vocabulary((metric_name,))
 _PROJECT_OF_MODEL = re.compile(r"torchcell_\d[^_]*_.+")
 _HINT = re.compile(r"aux|dcell|go_term|primary_loss", re.IGNORECASE)
 _CLASSIFIES = re.compile(r"(?<![a-z])(acc|accuracy|top[15]|f1|perplexity|bleu)(?![a-z])", re.I)
+_NO_SCORE = re.compile(r"grad|step|batch|group")  # as in "grad_acc", or Group DRO's own accuracies
 
 
 def run_log(run: Run) -> Log:
@@ -53,8 +54,9 @@ def other_model(run: Run) -> str | None:
         return f"Its project, {settings.project}, is that of another of torchcell's models."
     if check_identity(log).below_primary:
         return "Its loss is below its MSE, which DCell's cannot be."
-    if name := next(filter(_CLASSIFIES.search, sorted(run.content.names)), None):
-        return None if "group" in name else f"It logs {name}, and DCell is a regression model."
+    names = (name for name in sorted(run.content.names) if not _NO_SCORE.search(name))
+    if (name := next(filter(_CLASSIFIES.search, names), None)) and "mse" not in measures(run):
+        return f"It logs {name}, and DCell is a regression model."
     return None
 
 

@@ -53,6 +53,8 @@ def _add_captures(result: Recomputation, folders: list[Path], cases: Mapping[int
             result.fits.append(fit)
     result.findings += problem_findings(captured.problems)
     result.files += captured.files
+    for objection in captured.objections:
+        cases[objection.part].objections.append(objection)
 
 
 def _add_checkpoints(

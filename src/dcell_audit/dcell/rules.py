@@ -37,6 +37,9 @@ REDUCTION_MISMATCH = Rule(
 UNKNOWN_OBJECTIVE = Rule(
     "unknown-objective", Status.MISMATCH, "Read the loss code of the checkout that ran."
 )
+GUARD_OBJECTED = Rule(
+    "guard-objected", Status.MISMATCH, "Fix the loss as the guard's error said, and retrain."
+)
 
 DECLARED_OBJECTIVE = Rule("declared-objective", Status.INCONCLUSIVE, _SETTLE)
 REGIME_UNDECIDED = Rule("regime-undecided", Status.INCONCLUSIVE, _SETTLE)

@@ -18,6 +18,7 @@ from dcell_audit.dcell.evidence import (
     config,
     console,
     date,
+    guard,
     logged_values,
     recomputed,
     scale,
@@ -33,6 +34,7 @@ SOURCES: tuple[Source, ...] = (
     commit.testify,
     console.testify,
     recomputed.testify,
+    guard.testify,
 )
 # These take long, so they are heard only while no proof has decided the part.
 COSTLY_SOURCES: tuple[Source, ...] = ()

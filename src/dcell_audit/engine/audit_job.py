@@ -1,11 +1,14 @@
 """One job, from its files to its result. This is the unit of work that workers get."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from dcell_audit.any_model import fault as any_model
+from dcell_audit.any_model.console import OF_ANOTHER_RUN
 from dcell_audit.core.errors import InputError
 from dcell_audit.core.judgement import Judgement, PartJudgement
 from dcell_audit.core.results import RunResult
@@ -17,9 +20,10 @@ from dcell_audit.engine.divergence import divergence
 from dcell_audit.engine.faults import VOCABULARY, faults
 from dcell_audit.engine.options import Options
 from dcell_audit.engine.result import run_result
-from dcell_audit.engine.rules import STEPS_MISSING
+from dcell_audit.engine.rules import STEPS_MISSING, UNPROVEN_ORIGIN
 from dcell_audit.runs.loading import load_job
 from dcell_audit.runs.model import Job, Run
+from dcell_audit.runs.origins import late_origins
 from dcell_audit.runs.rules import UNREADABLE_FILE
 
 _log = logging.getLogger(__name__)
@@ -41,6 +45,14 @@ def failed(job: Job, cause: str) -> RunResult:
     path = job.files[0].path if job.files else job.consoles[0]
     found = UNREADABLE_FILE.finding(f"{path.name}: its audit failed ({cause[:300]}).", path)
     return RunResult(job.id, None, Status.UNREADABLE, findings=(found,))
+
+
+def unattributed_consoles(results: Iterable[RunResult]) -> list[Job]:
+    """A warning that none of the runs in its file can be blamed for is a run of its own."""
+    results = list(results)
+    known = {file.path for run in results if run.loss == "other" for file in run.inputs}
+    files = {e.file for run in results for e in run.evidence if e.source == OF_ANOTHER_RUN}
+    return [Job(Path(f).name, (), consoles=(Path(f),)) for f in sorted(filter(None, files - known))]
 
 
 def is_no_run(result: RunResult) -> bool:
@@ -66,7 +78,9 @@ def _audit(job: Job, options: Options) -> RunResult:
     judged.findings += problem_findings(problems)
     refused = {p.path for p in problems if p.rule == UNREADABLE_FILE}  # they may be far too large
     read = (path for path in (*run.content.files, *judged.files) if path not in refused)
-    return run_result(run, judged, digests.of(read, judged.digests))
+    result = run_result(run, judged, digests.of(read, judged.digests))
+    shared = [replace(one, allows=result.regimes) for one in any_model.shared_evidence(run)]
+    return replace(result, evidence=(*result.evidence, *shared))
 
 
 def _judge(run: Run, options: Options) -> Judgement:
@@ -86,7 +100,10 @@ def _judge(run: Run, options: Options) -> Judgement:
             judged.parts[number] = replace(own, findings=findings, evidence=evidence)
     for number, part in enumerate(run.parts, 1):
         if part.missing_steps:
-            message = "No log of these steps was found, so nothing shows what they optimised."
+            message = "No loss was found for these steps, so nothing shows what they optimised."
             judged.parts[number] = PartJudgement([STEPS_MISSING.finding(message)])
+    for source in late_origins(run):
+        message = f"Its config was later updated to say that it began from the weights of {source}."
+        judged.findings.append(UNPROVEN_ORIGIN.finding(message))
     judged.findings += divergence(run)
     return judged

@@ -6,7 +6,7 @@ from dcell_audit.core.status import Status
 STEPS_MISSING = Rule(
     "steps-missing",
     Status.INCONCLUSIVE,
-    "Add the log of the earlier training to the audit, or export the whole history.",
+    "Add the log of these steps to the audit. An export may also have saved NaN as a blank.",
 )
 DIVERGED = Rule("diverged", Status.INCONCLUSIVE, "Do not use results from these steps.")
 NON_FINITE_STEPS = Rule("non-finite-steps", None, NOTHING_TO_DO)

@@ -22,6 +22,5 @@ def export_captures(export: Path, run_id: str) -> Path:
 
 
 def is_capture(path: Path) -> bool:
-    if path.suffix != ".parquet":
-        return False
-    return CAPTURE_FOLDER in path.parts[-3:-1] or path.name == BATCHES or path.match("batches-*")
+    is_batches = path.name == BATCHES or path.match("batches-*.parquet")
+    return is_batches or CAPTURE_FOLDER in path.parts[-3:-1]

@@ -11,6 +11,7 @@ from dcell_audit.runs.model import Job
 from dcell_audit.runs.walking import walk
 
 _NAMED_AFTER_RUN = re.compile(r"(.+?)-(?:best|last|epoch)\b.*")
+_ARTIFACT = re.compile(r"model-(.+):[\w.-]+")  # as WandbLogger names a checkpoint that it uploads
 _MOST_GUESSES = 100  # pairs of a run and a checkpoint whose name says nothing
 
 Label = tuple[str, object]  # the kind of clue, and the clue
@@ -87,6 +88,8 @@ def labels_of(path: Path) -> Iterator[Label]:
     for folder, name in zip(("", *path.parts), path.parts, strict=False):
         if match := _NAMED_AFTER_RUN.fullmatch(name):
             yield from [("id", match[1]), ("group", folder)]
+        if match := _ARTIFACT.fullmatch(name):
+            yield "id", match[1]
         if name in ("checkpoints", path.name):
             yield "id", folder
         yield "id", f"{folder}/{name}"  # a Lightning logger's <name>/version_N

@@ -43,14 +43,16 @@ class Config:
 
     def get(self, endings: tuple[str, ...], parse: Callable[[str], T | None]) -> T | None:
         """The first value under a key that has one of the endings. Earlier endings win."""
+        return next(self.values(endings, parse), None)
+
+    def values(self, endings: tuple[str, ...], parse: Callable[[str], T]) -> Iterator[T]:
         keys = sorted((key for key in self.entries if key.endswith(endings)), key=len)
         for key in (key for ending in endings for key in keys if has_ending(key, (ending,))):
             try:
                 if (text := self.text(key)) is not None:
-                    return parse(text)
+                    yield parse(text)
             except ValueError as error:
                 raise InputError(self.path, f"{key}: {error}") from None
-        return None
 
 
 @lru_cache(maxsize=65536)

@@ -18,6 +18,7 @@ _OVERLAP = 2048
 # A trainer announces itself and warns at its start. The patterns for that are too slow for more.
 _OPENING = 2 * limits.MIB
 
+_UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|\0?(?:[^\0]\0){8}")
 _CLUE = b"Size(["  # twice in each warning, so one survives any line break
 _BLANKS = b" \t\r\n"
 # Colours, rank and time prefixes, and rich's frames: all that may stand inside a wrapped warning.
@@ -32,10 +33,16 @@ _WARNING = re.compile(
 )
 _LOSS = re.compile(rb"((?:mse|smooth_l1|l1|huber)_loss)\(")
 
+_TRAINER_START = re.compile(rb"GPU available: ")
 _BEGAN = re.compile(
-    rb"GPU available|Initializing distributed|LOCAL_RANK|Sanity Checking|[Ee]poch[ :=]+[01]\b"
+    rb"GPU available: |Initializing distributed|LOCAL_RANK|Sanity Checking|[Ee]poch[ :]+[01]\b"
 )
-_TRAINED = re.compile(rb"Trainer\.fit. stopped|[Ee]poch[ :=]+[1-9]|Epoch \d+: +[1-9]\d*%")
+# Not a config's "check_val_every_n_epoch: 1", nor a checkpoint's "epoch=1-step=12".
+_EPOCH = re.compile(
+    rb"(?<![\w'\"/-])(?:Epoch:? +|epoch(?:[ =]|: )(?=[^\r\n]{0,200}loss))(\d{1,9})(: +0%)?"
+)
+_STOPPED = re.compile(rb"Trainer\.fit. stopped(?:: .max_epochs=(\d{1,9}))?")
+_ENDING = 2**16  # holds the last epoch's line, even behind a traceback
 _RESUMED = b"Restoring states from the checkpoint"
 # torch's warning is a UserWarning, so only another of those shows that it was not filtered out.
 # Lightning prints its own without their category; its deprecations are of another.
@@ -61,10 +68,13 @@ class Console:
     path: Path
     broadcast: Broadcast | None = None  # the first
     other_warning: str | None = None  # shows that warnings were on as training began
+    unwatched_fits: bool = False  # of several trainers, some showed no other warning
     covers_start: bool = False
     covers_training: bool = False  # it goes on past the first steps
+    last_epoch: int | None = None  # the last that it shows
     resumed: bool = False  # it began from a checkpoint's state, and so not at step 0
     shared: bool = False  # it may not be of this part or this rank, so its silence proves nothing
+    inline: bool = False  # it lies within the run's own log, so it is of that very process
     of_others: bool = False  # other runs wrote to it too, so a warning may be theirs
 
 
@@ -75,6 +85,7 @@ class Scanner:
         self.broadcast: Broadcast | None = None
         self._opening = b""
         self._tail = b""
+        self._ending = b""
         self._seen = 0
 
     def feed(self, piece: bytes) -> None:
@@ -85,20 +96,32 @@ class Scanner:
             self.broadcast = _first_broadcast(text, self._seen - len(self._tail))
         self._seen += len(piece)
         self._tail = text[-_OVERLAP:]
+        self._ending = self._ending[-_ENDING:] + piece if len(piece) < _ENDING else piece
 
     def console(self, path: Path, *, from_start: bool = False) -> Console:
         """`from_start` says that the text is known to begin with the run, and not before."""
-        began = _BEGAN.search(self._opening)
-        # A warning from an import may precede the call that switches warnings off.
-        since = 0 if from_start else began.start() if began else len(self._opening)
-        other = _OTHER_WARNING.search(self._opening, since)
+        opening, began = self._opening, _BEGAN.search(self._opening)
+        # A warning from an import or from loading data may precede the call that switches
+        # warnings off, so only one after a trainer's start counts.
+        _, *fits = _TRAINER_START.split(opening)
+        fits = fits or [opening if from_start else opening[began.start() :] if began else b""]
+        others = [_OTHER_WARNING.search(fit) for fit in fits]
+        other = next(filter(None, others), None)
+        text = b"\n".join([opening[: 4 * _ENDING], self._ending[-_ENDING:]])
+        stopped = _STOPPED.findall(text)
+        epochs = [
+            int(number) for number, at_start in _EPOCH.findall(text) if int(number) or not at_start
+        ]
+        epochs += [int(count) - 1 for count in stopped if count]
         return Console(
             path,
             self.broadcast,
             other[0].partition(b": ")[2][:100].decode(errors="replace") if other else None,
+            unwatched_fits=not all(others),
             covers_start=from_start or bool(began),
-            covers_training=bool(_TRAINED.search(self._opening) or _TRAINED.search(self._tail)),
-            resumed=_RESUMED in self._opening,
+            covers_training=bool(stopped or epochs),
+            last_epoch=max(epochs, default=None),
+            resumed=_RESUMED in opening,
         )
 
 
@@ -106,7 +129,7 @@ def read_console(path: Path, *, from_start: bool = False) -> Console:
     scanner = Scanner()
     with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
         while not scanner.broadcast and (piece := file.read(_CHUNK)):
-            if piece.startswith((b"\xff\xfe", b"\xfe\xff")) and file.tell() == len(piece):
+            if file.tell() == len(piece) and _UTF16.match(piece):
                 raise ValueError("is UTF-16 text, as PowerShell writes it: save it as UTF-8")
             limits.check(file.tell(), limits.CONSOLE_BYTES, "bytes")
             scanner.feed(piece)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -10,6 +11,7 @@ from dcell_audit.core.errors import InputError, reading
 from dcell_audit.files.capture_paths import is_capture
 from dcell_audit.files.tables.unpacking import refuse_lfs_pointer
 from dcell_audit.runs import unread
+from dcell_audit.runs.console import read_console
 from dcell_audit.runs.formats import table_log, tensorboard, wandb_folder, wandb_log
 from dcell_audit.runs.job_consoles import is_console
 from dcell_audit.runs.model import RunFile, unreadable
@@ -54,9 +56,10 @@ def discover(paths: list[Path], vocabulary: Vocabulary) -> Found:
         elif files := _scan(path, vocabulary):
             _log.info("Found %s: %s.", path, ", ".join(str(f.id or f.name) for f in files[:5]))
             found.files += files
-        elif is_console(path) and path.is_file():
+        elif path.is_file() and (is_console(path) or (path in named and _holds_warning(path))):
             _log.info("Found the console %s.", path)
             found.consoles.append(path)
+            found.companions += [path] * unread.is_companion(path)
         elif unread.is_companion(path):
             found.companions.append(path)
         else:
@@ -69,6 +72,13 @@ def is_checkpoint(path: Path) -> bool:
     return path.suffix == ".ckpt"
 
 
+def _holds_warning(path: Path) -> bool:
+    """A file that the caller names may be a console under any name."""
+    with suppress(OSError, ValueError):
+        return read_console(path).broadcast is not None
+    return False
+
+
 def _scan(path: Path, vocabulary: Vocabulary) -> list[RunFile]:
     log_format = next((candidate for candidate in FORMATS if candidate.claims(path)), None)
     try:
@@ -79,7 +89,7 @@ def _scan(path: Path, vocabulary: Vocabulary) -> list[RunFile]:
                 return []
             elif log_format:
                 refuse_lfs_pointer(path)
-                return log_format.scan(path, vocabulary)
+                return log_format.scan(path, vocabulary) or unread.refusals(path)
             else:
                 return unread.refusals(path)
     except InputError as error:

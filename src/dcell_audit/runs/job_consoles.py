@@ -11,9 +11,10 @@ from dcell_audit.runs.formats.wandb_folder import RUN_FOLDER
 from dcell_audit.runs.model import Job
 from dcell_audit.runs.ranks import slurm_job_of
 
+# Rotation adds a number or a date.
 _CONSOLE = re.compile(
-    r".*\.(out|err|log|stdout|stderr|[oe]\d+)(\.gz)?|std(out|err)"
-    r"|.*(slurm|log|out|err|console).*\.txt",
+    r"(.*\.(out(put)?|err(or)?|log|txt|stdout|stderr|[oe]\d+)|std(out|err)|output|screenlog|typescript)"
+    r"(\.[\d_-]+)?(\.gz)?",
     re.IGNORECASE,
 )
 _WANDB_OWN = re.compile(r"debug([-.].*)?\.log")

@@ -7,19 +7,16 @@ from pathlib import Path
 
 from dcell_audit.core.errors import InputError, reading
 from dcell_audit.core.rules import Problem
-from dcell_audit.files.tables.unpacking import refuse_lfs_pointer
-from dcell_audit.runs.console import Console, read_console
 from dcell_audit.runs.formats.logger_folder import HPARAMS
 from dcell_audit.runs.gaps import with_gaps
 from dcell_audit.runs.history import time_span
-from dcell_audit.runs.model import KINDS, OWN_LOGS, Content, Job, Part, Run, RunFile
+from dcell_audit.runs.model import KINDS, OWN_LOGS, Content, Job, Loaded, Part, Run, RunFile
 from dcell_audit.runs.overlay import overlaid
+from dcell_audit.runs.part_consoles import with_spare_consoles
 from dcell_audit.runs.rules import UNCLEAR_DATE, UNREADABLE_FILE
 from dcell_audit.runs.vocabulary import Vocabulary
 
 _log = logging.getLogger(__name__)
-
-Loaded = tuple[RunFile, Content]
 
 _FILE_PER_PROCESS = ("wandb", "tensorboard")  # a restart adds a file, not a view
 
@@ -38,7 +35,7 @@ def load_job(job: Job, vocabulary: Vocabulary) -> Run:
     parts = _with_borrowed_configs(parts, vocabulary)
     problems = [*job.problems, *(p for _, content in loaded for p in content.problems)]
     problems += [p for _, content in ranks for p in content.problems if p.rule.status]
-    parts = _with_consoles(parts, job, loaded + ranks, problems)
+    parts = with_spare_consoles(parts, job, loaded + ranks, problems)
     if any(part.history.started for _, c in loaded for part in c.parts if part.history.size):
         problems = [problem for problem in problems if problem.rule != UNCLEAR_DATE]
 
@@ -49,6 +46,7 @@ def load_job(job: Job, vocabulary: Vocabulary) -> Run:
         seconds=max(seconds, default=0) or None,
         files=tuple(dict.fromkeys([*read, *job.consoles, *job.shared_consoles])),
         problems=tuple(problems),
+        checkpoints=frozenset[str]().union(*(content.checkpoints for _, content in loaded)),
         crashed=all(content.crashed for _, content in loaded),
     )
     return Run(job, tuple(with_gaps(parts)), tuple(evaluations), content)
@@ -167,29 +165,3 @@ def _with_borrowed_configs(parts: list[Part], vocabulary: Vocabulary) -> list[Pa
             part = replace(part, configs=part.configs + lender.configs, owns_config=False)
         borrowing.append(part)
     return borrowing
-
-
-def _with_consoles(
-    parts: list[Part], job: Job, loaded: list[Loaded], problems: list[Problem]
-) -> list[Part]:
-    """Add the consoles that no part has yet. Nothing ties them to one part, so the first takes
-    them, and with several parts their silence proves nothing."""
-    taken = {console for part in parts for console in part.consoles}
-    spare: list[Console] = [
-        replace(console, shared=console.shared or len(parts) > 1 or file not in job.files)
-        for file, content in loaded
-        for console in dict.fromkeys(c for part in content.parts for c in part.consoles)
-        if console not in taken
-    ]
-    covered = {console.path for console in (*taken, *spare)}
-    for path in (path for path in (*job.consoles, *job.shared_consoles) if path not in covered):
-        try:
-            with reading(path):
-                refuse_lfs_pointer(path)
-                console = read_console(path)
-        except InputError as error:
-            problems.append(Problem.of(UNREADABLE_FILE, error))
-            continue
-        is_shared = path in job.shared_consoles
-        spare.append(replace(console, shared=len(parts) > 1 or is_shared, of_others=is_shared))
-    return [replace(parts[0], consoles=parts[0].consoles + tuple(spare)), *parts[1:]]

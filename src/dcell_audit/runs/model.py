@@ -51,6 +51,7 @@ class Content:
     files: tuple[Path, ...] = ()  # read besides the file itself
     problems: tuple[Problem, ...] = ()
     crashed: bool = False  # the job ended with an error
+    checkpoints: frozenset[str] = frozenset()  # that any version of its config says it loaded
 
     @property
     def size(self) -> int:
@@ -79,6 +80,9 @@ class RunFile:
 
     def load(self) -> Content:
         return self.content() if callable(self.content) else self.content
+
+
+Loaded = tuple[RunFile, Content]
 
 
 def unreadable(run_id: str, error: InputError, place: Path | None = None) -> RunFile:

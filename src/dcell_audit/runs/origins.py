@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dcell_audit.runs.checkpoints import Label, groups_of, labels_of, logged_path
-from dcell_audit.runs.model import Job
+from dcell_audit.runs.model import Job, Run
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,14 @@ def find_origins(jobs: list[Job]) -> dict[str, list[Origin]]:
             if owners != {job.id}:
                 origins[job.id].append(Origin(source, tuple(sorted(owners - {job.id}))))
     return dict(origins)
+
+
+def late_origins(run: Run) -> list[str]:
+    """Checkpoints of other runs that a config names only after training has begun."""
+    job, named = run.job, {file.checkpoint for file in run.job.files}
+    late = sorted(run.content.checkpoints - named)
+    bearers = {label: {job.id} for label in _labels(job)} if late else {}
+    return [source for source in late if not _owners(logged_path(source), bearers)]
 
 
 def _labels(job: Job) -> Iterator[Label]:

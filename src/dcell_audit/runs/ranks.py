@@ -1,6 +1,5 @@
 """Under DDP every rank is a W&B run of its own. Fold them into the one that logs the loss."""
 
-import math
 import re
 from bisect import bisect_left
 from collections import defaultdict
@@ -13,6 +12,7 @@ from dcell_audit.runs.model import Job
 GROUP = re.compile(r"\S*?-(?:(\d+)|[0-9a-f-]{36})_([0-9a-f]{64})")
 # Ranks start within minutes of each other, though loading data may take one of them longer.
 _SAME_LAUNCH_SECONDS, _SAME_JOB_SECONDS = 600, 86400
+_LATEST_UPLOAD_SECONDS = 30 * 86400
 
 
 def slurm_job_of(job: Job) -> str | None:
@@ -49,15 +49,15 @@ def _job_keys(job: Job) -> Iterator[tuple[Hashable, float]]:
     if any(file.ranks == 1 for file in job.files):
         return
     several = _has_several_ranks(job)
-    # A table's dates are those of the upload, which can be weeks late.
-    reach = _SAME_JOB_SECONDS if job.files[0].kind == "wandb" else math.inf
     for file in job.files:
         settings = file.loss_settings
+        # A table's dates are those of the upload, which can be weeks late.
+        reach = _SAME_JOB_SECONDS if file.kind == "wandb" else _LATEST_UPLOAD_SECONDS
         if file.slurm_job:
             yield (settings, file.slurm_job), reach
         # People reuse a name or a group, so one alone counts only for a config with several ranks.
         if (file.group and file.name) or (several and (file.group or file.name)):
-            yield (settings, file.group, file.name), reach
+            yield (settings, file.group, file.name), _SAME_JOB_SECONDS
         # Without SLURM each rank makes up a group of its own, and only the hash is shared.
         if (match := GROUP.fullmatch(file.group or "")) and not match[1] and file.started:
             yield (settings, match[2]), _SAME_LAUNCH_SECONDS

@@ -23,6 +23,7 @@ _DAY = 86400
 # W&B's _runtime stands still while a job is down. Within one process the two clocks agree to
 # about a second.
 _DOWNTIME_SECONDS = 20
+_MOST_ROWS_THAT_RESUME = 10  # a short export may have one row for each requeued job
 # Restarts make a few rows step back. If this share does, someone re-sorted the table.
 _JUMBLED = 0.3
 _FEWEST_TO_JUMBLE = 3
@@ -125,6 +126,8 @@ class Rows:
         if clock := self.columns.get(TIMESTAMP):
             downtime = np.diff(self.latest(TIMESTAMP, runtime.step)) - passed
             resumed |= downtime > allowed + 2 * clock.slack.max()
+        if resumed.sum() > max(len(resumed) / 2, _MOST_ROWS_THAT_RESUME):
+            return []  # the script logs a timestamp of its own, so the two clocks are unrelated
         return list(runtime.step[1:][resumed].tolist())
 
     def _first_rows(self, steps: dict[str, Array], known: list[int]) -> list[int]:

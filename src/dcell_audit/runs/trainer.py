@@ -20,6 +20,7 @@ _ACCELERATOR = ("trainer.accelerator", "accelerator")
 _CHECKPOINT = ("checkpoint_path", "ckpt_path", "resume_from_checkpoint")
 TRAINER_KEYS = _BATCH_SIZE + _DEVICES + _NODES + _PRECISION + _ACCELERATOR + _CHECKPOINT
 
+_WEIGHTS = re.compile(r"(\.(ckpt|pt|pth|bin|safetensors)|\w:(v\d+|best|latest|last))$")
 _ON_GPU = {"gpu": True, "cuda": True, "cpu": False, "mps": False}
 
 
@@ -46,7 +47,7 @@ class Trainer:
             ranks=devices * (config.get(_NODES, count) or 1) if devices else None,
             precision=config.get(_PRECISION, str.lower),
             on_gpu=on_gpu,
-            checkpoint=config.get(_CHECKPOINT, _checkpoint_file),
+            checkpoint=next(filter(None, config.values(_CHECKPOINT, _checkpoint_file)), None),
         )
 
 
@@ -69,4 +70,4 @@ def _devices(text: str) -> int | None:
 
 def _checkpoint_file(text: str) -> str | None:
     """Some configs use the same keys for the folder that checkpoints are saved in."""
-    return text if text.endswith((".ckpt", ".pt", ".pth")) else None
+    return text if _WEIGHTS.search(text) else None

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,8 +11,11 @@ from dcell_audit.core.errors import InputError, reading
 
 _log = logging.getLogger(__name__)
 
-_NO_RUNS_INSIDE = {"__pycache__", "node_modules", "site-packages"}
-_HIDDEN_STORES = {".wandb", ".aim", ".neptune", ".cometml-runs"}
+# Folders of tools. The snapshots and trash of a file system would repeat or revive runs.
+_NO_RUNS_INSIDE = re.compile(
+    r"__pycache__|node_modules|site-packages|\..*(cache|venv|checkpoints)|\.(Trash|snapshot).*"
+    r"|\.(git|hg|svn|dvc|tox|nox|zfs|conda|local|config|npm|hypothesis|vscode.*|idea)"
+)
 
 
 def walk(roots: Iterable[Path]) -> Iterator[Path | InputError]:
@@ -33,8 +37,8 @@ def walk(roots: Iterable[Path]) -> Iterator[Path | InputError]:
             yield error
             continue
         for entry in entries:
-            is_hidden = entry.name.startswith(".") and entry.name not in _HIDDEN_STORES
-            if is_hidden or entry.name in _NO_RUNS_INSIDE:
+            is_hidden = entry.name.startswith(".") and not entry.is_dir()
+            if is_hidden or _NO_RUNS_INSIDE.fullmatch(entry.name):
                 _log.debug("Did not look into %s.", entry.path)
             elif entry.is_symlink():
                 links.append(path / entry.name)

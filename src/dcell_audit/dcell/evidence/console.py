@@ -1,6 +1,6 @@
 """torch's broadcast warning, or its absence."""
 
-from dcell_audit.any_model.console import describe_warning, silence_evidence, warning_evidence
+from dcell_audit.any_model.console import shared_warnings, silence_evidence, warning_evidence
 from dcell_audit.dcell.case import Case, Caveat, Testimony
 from dcell_audit.dcell.regimes import REGIMES
 
@@ -9,6 +9,5 @@ def testify(case: Case) -> Testimony:
     for source in (warning_evidence, silence_evidence):
         if found := source(case.part, case.number, REGIMES):
             yield found
-    for console in case.part.consoles:
-        if console.broadcast and console.of_others:
-            yield Caveat(f"{describe_warning(console)} Several runs wrote to that file.")
+    for found in shared_warnings(case.part, case.number, REGIMES):
+        yield Caveat(found.reason)

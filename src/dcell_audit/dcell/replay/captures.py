@@ -13,7 +13,7 @@ from dcell_audit.core.errors import InputError, reading
 from dcell_audit.core.rules import CAPTURE_INCOMPLETE, CAPTURE_UNREADABLE, Problem
 from dcell_audit.dcell.fit import miss
 from dcell_audit.dcell.log import Log
-from dcell_audit.dcell.replay.recomputed import Losses, Recomputed
+from dcell_audit.dcell.replay.recomputed import Losses, Objection, Recomputed
 from dcell_audit.losses.regimes import HeadErrors, head_errors
 
 _NARROW_FORMATS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}  # their relative rounding
@@ -26,6 +26,7 @@ class Captured:
     steps: list[Recomputed] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
+    objections: list[Objection] = field(default_factory=list)
 
 
 def recompute_captures(folders: Iterable[Path], logs: Mapping[int, Log]) -> Captured:
@@ -43,13 +44,22 @@ def recompute_captures(folders: Iterable[Path], logs: Mapping[int, Log]) -> Capt
             facts = replace(step, heads=np.empty(0))
             by_step[step.attempt, step.stage, step.step][step.rank] = path, facts, errors
             result.files.append(path)
+            if step.wrong_objective:
+                part = _part_of(step, logs)
+                found = str(step.wrong_objective), bool(step.broadcast)
+                result.objections.append(Objection(path, part, step.step, *found))
         for ranks in by_step.values():
-            found = _recompute(logs, ranks)
-            if isinstance(found, Problem):
-                result.problems.append(found)
-            else:
-                result.steps.append(found)
+            point = _recompute(logs, ranks)
+            if not isinstance(point, Problem):
+                result.steps.append(point)
+            elif not any(step.wrong_objective for _, step, _ in ranks.values()):
+                result.problems.append(point)
     return result
+
+
+def _part_of(step: DCellStep, logs: Mapping[int, Log]) -> int:
+    """For a step that may be in no log. Each part began a new attempt."""
+    return list(logs)[min(step.attempt, len(logs) - 1)]
 
 
 def _recompute(logs: Mapping[int, Log], ranks: Ranks) -> Recomputed | Problem:

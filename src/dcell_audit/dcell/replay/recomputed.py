@@ -56,6 +56,17 @@ class Doubt:
 
 
 @dataclass(frozen=True)
+class Objection:
+    """A step at which the recorder's guard found the wrong objective."""
+
+    source: Path
+    part: int
+    step: int
+    found: str
+    broadcast: bool
+
+
+@dataclass(frozen=True)
 class Recomputed:
     source: Path
     part: int  # the number of the part that logged the step

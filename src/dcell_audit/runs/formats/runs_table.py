@@ -28,6 +28,7 @@ _ROLES = {
     "state": ("state",),
     "created": ("created_at", "created", "createdat"),
     "timestamp": ("_timestamp",),
+    "updated": ("end_time", "heartbeat_at", "heartbeatat", "updated_at", "updated"),
     "seconds": ("runtime_s", "runtime"),
     "commit": ("commit", "git_commit", "git.commit", "commit_hash"),
     "forked_from": ("forked_from", "fork_from", "branch_point"),
@@ -86,7 +87,11 @@ def _content(
     # W&B's creation time can trail the first step by weeks, so it only bounds the start.
     times = [max(found) for found in [created, *read_dates([facts.get("timestamp", "")])] if found]
     seconds = _seconds(facts.get("seconds"))
-    ended = max(*times, min(times) + (seconds or 0)) if times else None
+    updated = [max(found) for found in read_dates([facts.get("updated", "")]) if found]
+    # A job that was down for a while ended later than its runtime says.
+    ended = max(*times, *updated, min(times) + (seconds or 0)) if times else None
+    is_open = facts.get("state", "").lower() in ("running", "pending", "preempting", "preempted")
+    ended = None if is_open or not (updated or seconds is not None or len(times) > 1) else ended
     history = History(started=min(times, default=None), ended=ended)
     return Content(
         (Part(history, (config,), commit=facts.get("commit")),),
@@ -120,6 +125,8 @@ def _with_settings(file: RunFile, config: Config, vocabulary: Vocabulary) -> Run
     try:
         if not _ID_TURNED_NUMBER.fullmatch(file.id or ""):
             trainer, settings = Trainer.of(config), vocabulary.loss_settings(config)
+            if commit := file.load().parts[0].commit:  # other code may be another loss
+                settings |= {("commit", commit.lower())}
             return replace(
                 file, ranks=trainer.ranks, checkpoint=trainer.checkpoint, loss_settings=settings
             )

@@ -7,6 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from dcell_audit.core.arrays import Array
 from dcell_audit.core.rules import Problem
 from dcell_audit.files.framing import BrokenLog
 from dcell_audit.runs.config import Config
@@ -88,10 +91,14 @@ def load(path: Path, vocabulary: Vocabulary) -> Content:
     except BrokenLog as broken:
         problems.append(broken_log(path, broken))
     rows = Rows.of(log.columns.series(), vocabulary)
-    training = [series.step[0] for name, series in rows.columns.items() if is_training(name)]
-    consoles = log.consoles(path, min(training, default=log.columns.rows))
-    updates = list(log.configs)
-    configs = [Config.of(e, path, whole=True, project=log.project) for e in log.configs.values()]
+    own = [s.step for name, s in rows.columns.items() if is_training(name) and "loss" in name]
+    training = max(own, key=len, default=np.empty(0, int))
+    consoles = log.consoles(path, training[0] if len(training) else log.columns.rows)
+    snapshots = {
+        r: Config.of(e, path, whole=True, project=log.project) for r, e in log.configs.items()
+    }
+    by_row = _by_first_row(snapshots, training, vocabulary)
+    updates, configs = list(by_row), list(by_row.values())
     parts = [
         Part(
             history if first else replace(history, started=log.started or history.started),
@@ -107,8 +114,29 @@ def load(path: Path, vocabulary: Vocabulary) -> Content:
         rows.seconds(log.started) or log.runtime,
         problems=tuple(problems),
         crashed=log.crashed,
+        checkpoints=frozenset(filter(None, (Trainer.of(c).checkpoint for c in snapshots.values()))),
     )
     return as_the_server_kept_it(path.parent, with_side_files(path.parent, content))
+
+
+def _by_first_row(
+    snapshots: dict[int, Config], training: Array, vocabulary: Vocabulary
+) -> dict[int, Config]:
+    """Each config under the first row of the part that it begins.
+
+    An update that leaves the loss alone takes hold at the next training step, so that the rest of
+    the epoch's rows stay with their epoch.
+    """
+    configs: dict[int, Config] = {}
+    settings = None
+    for row, config in snapshots.items():
+        before, settings = settings, vocabulary.loss_settings(config)
+        following = int(training.searchsorted(row))
+        if settings != before or not len(training):
+            configs[row] = config
+        elif following < len(training):
+            configs[int(training[following]) if following else max(configs)] = config
+    return dict(sorted(configs.items()))
 
 
 class _Log:
@@ -150,7 +178,9 @@ class _Log:
         consoles = []
         for stream, pieces in self._streams.items():
             self._scanners[stream].feed(b"".join(pieces))
-            consoles.append(self._scanners[stream].console(path, from_start=True))
+            consoles.append(
+                replace(self._scanners[stream].console(path, from_start=True), inline=True)
+            )
         if self._rows_before_output > first_training_row:
             consoles = [replace(console, covers_training=True) for console in consoles]
         return tuple(consoles)
