@@ -18,7 +18,7 @@ _PANDAS = {
 }
 _API = "import dcell_audit; dcell_audit.audit(sys.argv[1], curves=False)"
 _NEEDLE = "Using a target size"
-_PROGRESS = "\rEpoch 12:  45%|████▌     | 50/111 [01:02<01:16,  0.80it/s, v_num=48by, loss=0.0039]"
+_PROGRESS = "Epoch 12:  45%|████▌     | 50/111 [01:02<01:16,  0.80it/s, v_num=48by, loss=0.0039]\n"
 
 
 def wandb_file(folder, steps, warns=False):
@@ -86,6 +86,7 @@ def consoles(work):
     """Each is searched to its end, where the last has its only warning of a broadcast."""
     for case, line, end in [
         ("progress bars", _PROGRESS, ""),
+        ("printed shapes", "step 50: batch size 600, heads torch.Size([2655, 600])\n", ""),
         ("harmless warnings", _PROGRESS + _warning((1,), ()), ""),
         ("progress bars and one warning", _PROGRESS, _warning((600,), (600, 1))),
     ]:

@@ -1,4 +1,5 @@
 import gzip
+import re
 import textwrap
 import tracemalloc
 import warnings
@@ -42,7 +43,7 @@ DISGUISES = {
     "wrapped at words": lambda t: textwrap.indent(textwrap.fill(t, 50), "[rank3]: "),
     "wrapped anywhere": lambda t: "\n".join(t[at : at + 47] for at in range(0, len(t), 47)),
     "srun labels": lambda t: textwrap.indent(textwrap.fill(t, 60), " 2: "),
-    "coloured": lambda t: t.replace("16", "\x1b[1;36m16\x1b[0m"),
+    "coloured": lambda t: re.sub(r"[][()]|16", "\x1b[1m\\g<0>\x1b[0m", t),
 }
 
 
@@ -76,6 +77,14 @@ def test_a_harmless_warning_hides_no_later_one_and_an_error_is_no_warning():
     with pytest.raises(ValueError, match="Using a target size") as error:
         torch.nn.BCELoss()(torch.zeros(16), torch.zeros(16, 1))
     assert scanned(str(error.value).encode()) is None
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+@pytest.mark.parametrize("place", [0, 25, 50])
+def test_one_warning_among_many_harmless_ones(disguise, place):
+    harmless = warning((1,), ())
+    text = harmless * place + DISGUISES[disguise](warning()) + harmless * (50 - place)
+    assert scanned(text.encode()).target == (16, 1)
 
 
 def test_a_large_console_is_scanned_in_flat_memory_and_the_line_is_given(tmp_path):

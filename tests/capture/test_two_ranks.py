@@ -58,7 +58,9 @@ def test_captures_decide_a_run_that_declares_mean(folder, tmp_path, name, status
 
     for path in copy.rglob("*rank-1.parquet"):
         path.unlink()
-    assert rules(only(audit(copy))) == ["declared-objective", "capture-incomplete"]
+    # The guard's own finding needs no other rank.
+    first = "legacy-objective" if status == "affected" else "declared-objective"
+    assert rules(only(audit(copy))) == [first, "capture-incomplete"]
 
 
 @pytest.mark.parametrize(

@@ -31,3 +31,8 @@ def ranges(starts: Array, lengths: Array) -> Array:
     shift = np.repeat(starts - (ends - lengths), lengths)
     joined: Array = np.arange(len(shift)) + shift
     return joined
+
+
+def distinct(ascending: Array) -> Array:
+    """As `np.unique`, which would hash or sort values that are in order already."""
+    return ascending[np.diff(ascending, prepend=ascending[:1] - 1) > 0]

@@ -105,7 +105,7 @@ def _resolution(log: Log) -> float:
     """The relative rounding of a loss that was itself computed in 16 bits."""
     values = log.history.aligned("train/loss")[0].value.astype(np.float32)
     bits = values[np.isfinite(values)].view(np.uint32)
-    varied = len(np.unique(bits[:1000])) >= _FEWEST_DISTINCT
+    varied = len(set(bits[:1000].tolist())) >= _FEWEST_DISTINCT
     for precision, unused_bits in (("bf16-true", 16), ("16-true", 13)):
         if log.trainer.precision == precision or (varied and not (bits % 2**unused_bits).any()):
             return 2.0 ** (unused_bits - 23)
@@ -188,15 +188,18 @@ def _recover_alpha(equations: list[Equation], declared: float | None) -> float |
         right, right_error = equation.right[rows], equation.right_error[rows]
         lows.append((left - left_error) / (right + right_error))
         highs.append((left + left_error) / (right - right_error))
-    low, high = np.sort(np.concatenate(lows)), np.sort(np.concatenate(highs))
+    low, high = np.concatenate(lows), np.concatenate(highs)
     if not len(low):
         return None
-    allowing = np.arange(1, len(low) + 1) - high.searchsorted(low)
-    start = float(low[allowing.argmax()])
-    end = float(high[high.searchsorted(start)])
+    start, end, most = float(low.max()), float(high.min()), len(low)
+    if start > end:  # no alpha fits every step
+        rising_low, rising_high = np.sort(low), np.sort(high)
+        allowing = np.arange(1, len(low) + 1) - rising_high.searchsorted(rising_low)
+        start, most = float(rising_low[allowing.argmax()]), int(allowing.max())
+        end = float(rising_high[rising_high.searchsorted(start)])
     if declared is not None:
-        agreeing = low.searchsorted(declared, "right") - high.searchsorted(declared)
-        if agreeing >= min(allowing.max(), len(low) / 2):
+        agreeing = np.count_nonzero((low <= declared) & (declared <= high))
+        if agreeing >= min(most, len(low) / 2):
             return declared
     if start <= 0 <= end:
         return 0.0 if end < _ZERO_ALPHA else None

@@ -61,7 +61,10 @@ def is_no_run(result: RunResult) -> bool:
 
 
 def _audit(job: Job, options: Options) -> RunResult:
-    digests = Digests([*job.consoles, *(file.path for file in job.files if callable(file.content))])
+    digests = Digests(
+        (file.path for file in job.files if callable(file.content)),
+        job.consoles + job.shared_consoles,
+    )
     run = load_job(job, VOCABULARY)
     ended = day(run.history.ended)
     is_old = options.since and ended and ended < options.since and not job.is_origin

@@ -14,13 +14,15 @@ from dcell_audit.files import limits
 # From the first size, hashing beside the reading pays for a thread. Past the second, a log is
 # refused, and hashing it would only delay the refusal.
 _EARLY_BYTES = range(4 * limits.MIB, limits.TABLE_BYTES * 2)
+_LARGEST_CONSOLE = 64 * limits.MIB  # to hash; that takes several times as long as searching it
 
 
 class Digests:
-    def __init__(self, expected: Iterable[Path]) -> None:
+    def __init__(self, logs: Iterable[Path], consoles: Iterable[Path]) -> None:
+        self._consoles = set(consoles)
         self._early: dict[Path, Future[str]] = {}
         with suppress(OSError):
-            for path in expected:
+            for path in logs:
                 if os.path.getsize(path) in _EARLY_BYTES:
                     pool = ThreadPoolExecutor(1)
                     self._early[path] = pool.submit(_digest, path)
@@ -29,6 +31,10 @@ class Digests:
     def of(self, paths: Iterable[Path], known: Mapping[Path, str]) -> tuple[InputFile, ...]:
         files = []
         for path in dict.fromkeys(paths):
+            is_console = path in self._consoles or path.suffix == ".log"
+            if is_console and path.stat().st_size > _LARGEST_CONSOLE:
+                files.append(InputFile(str(path), ""))
+                continue
             early = self._early.get(path)
             digest = known.get(path) or (early.result() if early else _digest(path))
             files.append(InputFile(str(path), digest))

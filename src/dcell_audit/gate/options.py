@@ -1,10 +1,9 @@
 """A policy as the command's options, so that a report's command reproduces its gate."""
 
 import re
-from dataclasses import fields
 
 from dcell_audit.core.errors import UsageError
-from dcell_audit.gate.policy import RULES, Acceptance, Policy
+from dcell_audit.gate.policy import RULES, SETTINGS, Acceptance, Policy
 from dcell_audit.gate.policy_file import find_policy_file, load_policy
 
 _ACCEPTANCE = re.compile(rf"(.+?):({'|'.join(RULES)}):(.+)", re.DOTALL)
@@ -21,9 +20,7 @@ def policy_words(policy: Policy) -> list[str]:
     file = policy.file
     base = load_policy(file) if file else Policy()
     words = ["--policy", file] if file else ["--no-policy"] * _finds_a_policy()
-    for name in (
-        field.name for field in fields(Policy) if field.compare and field.name != "accept"
-    ):
+    for name in SETTINGS:
         value, option = getattr(policy, name), name.replace("_", "-")
         if value == getattr(base, name):
             continue

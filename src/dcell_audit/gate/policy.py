@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from dcell_audit.core.errors import UsageError
@@ -50,3 +50,7 @@ class Policy:
                 raise UsageError(f"{name} must be a number from 0 up, not {value}")
         if self.repo is not None:
             object.__setattr__(self, "repo", os.fspath(self.repo))
+
+
+# Each is a key of a policy file and an option of the command.
+SETTINGS = [own.name for own in fields(Policy) if own.name not in ("accept", "file")]

@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,10 @@ import msgspec
 
 from dcell_audit.core.errors import UsageError, reading
 from dcell_audit.files.atomic import replacing
-from dcell_audit.gate.policy import Acceptance, Policy
+from dcell_audit.gate.policy import SETTINGS, Acceptance, Policy
 
 _PYPROJECT, _SECTION = "pyproject.toml", "dcell-audit"
-_KEYS = [field.name.replace("_", "-") for field in fields(Policy) if field.compare]
+_KEYS = [name.replace("_", "-") for name in (*SETTINGS, "accept")]
 _BOM = "\ufeff"
 
 

@@ -1,15 +1,14 @@
 """Search a console for torch's broadcast warning, in flat memory."""
 
 import gzip
-import math
 import re
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from pathlib import Path
 
-from dcell_audit.files import limits
+import numpy as np
 
-Shape = tuple[int, ...]
+from dcell_audit.files import limits
+from dcell_audit.runs.shape_warning import RARE_BYTE, Broadcast, first_broadcast
 
 # Small enough to stay in the cache between reading and searching.
 _CHUNK = limits.MIB // 4
@@ -19,19 +18,6 @@ _OVERLAP = 2048
 _OPENING = 2 * limits.MIB
 
 _UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|\0?(?:[^\0]\0){8}")
-_CLUE = b"Size(["  # twice in each warning, so one survives any line break
-_BLANKS = b" \t\r\n"
-# Colours, rank and time prefixes, and rich's frames: all that may stand inside a wrapped warning.
-_DECORATION = re.compile(
-    rb"\x1b\[[\d;?]*[A-Za-z]|\[(?:rank|default)\d+\]:|\xe2\x94\x82"
-    rb"|\n(?: *\d+: |\d{4}-\d\d-\d\d[T ][\d:.,]+Z?)"
-)
-# With blanks removed. binary_cross_entropy has the same opening, but not the second sentence.
-_WARNING = re.compile(
-    rb"targetsize\(torch\.Size\(\[([\d,]{0,200})\]\)\)thatisdifferenttotheinputsize"
-    rb"\(torch\.Size\(\[([\d,]{0,200})\]\)\)\.Thiswill"
-)
-_LOSS = re.compile(rb"((?:mse|smooth_l1|l1|huber)_loss)\(")
 
 _TRAINER_START = re.compile(rb"GPU available: ")
 _BEGAN = re.compile(
@@ -50,17 +36,6 @@ _OTHER_WARNING = re.compile(
     rb"\.py:\d+: \w*UserWarning: [^\r\n]*"
     rb"|lightning(?:_fabric)?[/\\][\w/\\]+\.py:\d+: (?!\w+Warning)(?![^\r\n]*eprecat)[^\r\n]+"
 )
-
-
-@dataclass(frozen=True)
-class Broadcast:
-    """A warning whose two shapes really expand."""
-
-    target: Shape
-    input: Shape
-    loss: str | None  # such as "mse_loss", if the next line names it
-    offset: int  # in bytes of console text
-    line: int | None = None
 
 
 @dataclass(frozen=True)
@@ -91,15 +66,17 @@ class Scanner:
     def feed(self, piece: bytes) -> None:
         if len(self._opening) < _OPENING:
             self._opening += piece
-        text = self._tail + piece
-        if not self.broadcast and _CLUE in text:
-            self.broadcast = _first_broadcast(text, self._seen - len(self._tail))
+        # Looking for one rare byte is ten times as fast as looking for a word.
+        if not self.broadcast and (RARE_BYTE in piece or RARE_BYTE in self._tail):
+            self.broadcast = first_broadcast(self._tail + piece, self._seen - len(self._tail))
         self._seen += len(piece)
-        self._tail = text[-_OVERLAP:]
+        self._tail = (self._tail + piece[-_OVERLAP:])[-_OVERLAP:]
         self._ending = self._ending[-_ENDING:] + piece if len(piece) < _ENDING else piece
 
     def console(self, path: Path, *, from_start: bool = False) -> Console:
         """`from_start` says that the text is known to begin with the run, and not before."""
+        if self.broadcast:  # nothing else about it matters
+            return Console(path, self.broadcast)
         opening, began = self._opening, _BEGAN.search(self._opening)
         # A warning from an import or from loading data may precede the call that switches
         # warnings off, so only one after a trainer's start counts.
@@ -136,45 +113,12 @@ def read_console(path: Path, *, from_start: bool = False) -> Console:
         if found := scanner.broadcast:
             file.seek(0)
             sizes = (min(_CHUNK, found.offset - at) for at in range(0, found.offset, _CHUNK))
-            line = 1 + sum(file.read(size).count(b"\n") for size in sizes)
+            line = 1 + sum(_line_ends(file.read(size)) for size in sizes)
             scanner.broadcast = replace(found, line=line)
     return scanner.console(path, from_start=from_start)
 
 
-def _first_broadcast(text: bytes, offset: int) -> Broadcast | None:
-    if not _expanding(text):
-        return None
-    # The shortest start of the text that holds the warning ends inside it.
-    low, high = 0, len(text)
-    while low + 1 < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if _expanding(text[:middle]) else (middle, high)
-    ((target, given),) = _expanding(text[:high])
-    loss = _LOSS.search(text, high, high + 400)
-    start = text.rfind(b"Using", max(high - 400, 0), high)
-    at = offset + (start if start >= 0 else high)
-    return Broadcast(target, given, loss[1].decode() if loss else None, at)
-
-
-def _expanding(text: bytes) -> list[tuple[Shape, Shape]]:
-    """The distinct pairs of shapes in the text's warnings that repeat values."""
-    plain = text.translate(None, _BLANKS)
-    if b"Thiswill" not in plain and b"targetsize" not in plain:
-        return []
-    pairs = _WARNING.findall(plain)
-    if len(pairs) != max(plain.count(b"Thiswill"), plain.count(b"targetsize")):
-        pairs = _WARNING.findall(_DECORATION.sub(b"", text).translate(None, _BLANKS))
-    shapes = ((_shape(target), _shape(given)) for target, given in set(pairs))
-    return [pair for pair in shapes if expands(*pair)]
-
-
-def _shape(text: bytes) -> Shape:
-    return tuple(int(size) for size in text.split(b",") if size)
-
-
-def expands(first: Shape, second: Shape) -> bool:
-    """Whether broadcasting repeats values of either tensor. [1, 128] and [128] repeat none."""
-    sizes = list(zip_longest(reversed(first), reversed(second), fillvalue=1))
-    if any(a != b and 1 not in (a, b) for a, b in sizes):
-        return False  # torch raises an error, so nothing was trained on it
-    return math.prod(map(max, sizes)) > min(math.prod(first), math.prod(second)) > 0
+def _line_ends(text: bytes) -> int:
+    return int(
+        np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+    )  # bytes.count is slower

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dcell_audit.core.arrays import Array
+from dcell_audit.core.arrays import Array, distinct
 from dcell_audit.runs.history import ROW, History
 from dcell_audit.runs.metrics import EPOCH, WANDB_STEP, follows_training, is_training
 from dcell_audit.runs.model import Part
@@ -80,8 +80,7 @@ def _interval(history: History, steps: Array) -> int:
 def _steps(history: History, kind: Callable[[str], bool]) -> Array:
     """The distinct steps of the metric of this kind that was logged most often."""
     own = (series.step for name, series in history.series.items() if kind(name))
-    steps = max(own, key=len, default=np.empty(0, np.int64))
-    return steps[np.diff(steps, prepend=steps[:1] - 1) > 0]
+    return distinct(max(own, key=len, default=np.empty(0, np.int64)))
 
 
 def _is_training_loss(metric: str) -> bool:

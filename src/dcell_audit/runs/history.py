@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dcell_audit.core.arrays import Array
+from dcell_audit.core.arrays import Array, distinct
 from dcell_audit.runs.metrics import EPOCH, follows_training, is_result, is_training
 
 ROW = "row"  # the axis of a table that has no step
@@ -64,7 +64,9 @@ class History:
         found = [self.series.get(metric, Series.exact([], [])) for metric in metrics]
         if all(np.array_equal(series.step, found[0].step) for series in found[1:]):
             return found
-        steps = np.unique(found[0].step)
+        if not all(len(series.step) for series in found):
+            return [series.take(slice(0)) for series in found]
+        steps = distinct(found[0].step)
         counts = [s.step.searchsorted(steps, "right") - s.step.searchsorted(steps) for s in found]
         shared = steps[(np.array(counts) == counts[0]).all(0)]
         return [series.take(np.isin(series.step, shared)) for series in found]

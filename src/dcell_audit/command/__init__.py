@@ -1,0 +1,1 @@
+"""The `dcell-audit` command."""
