@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 from pypdf import PdfReader
 
 from dcell_audit import Status, audit
@@ -133,8 +133,7 @@ def test_a_chart_gives_values_marks_the_best_epoch_and_zooms(show, estimated):
     figure.locator(".hoverlayer", has_text=f"{scores.last.mse:.6g}").wait_for(state="attached")
     before = texts(figure, ".xtick")
     figure.get_by_role("button", name="Zoom in").press("Enter")
-    page.wait_for_function("document.querySelector('.plot').layout.xaxis.range[0] > 900")
-    assert texts(figure, ".xtick") != before
+    expect(figure.locator(".xtick").first).not_to_have_text(before[0])
 
 
 @pytest.mark.parametrize("media", [{}, {"color_scheme": "dark"}])
@@ -145,7 +144,7 @@ def test_estimates_differ_from_logged_values_by_more_than_colour(show, estimated
     logged, guessed = chart(page, "Validation loss logged"), chart(page, "valid objectives")
     assert logged.locator(".js-line").evaluate_all(dashes) == [False]
     assert guessed.locator(".js-line").evaluate_all(dashes) == [True, True]
-    assert [label.split("≈")[0] for label in texts(guessed, ".annotation")] == ["mean ", "sum "]
+    assert [label.split("≈")[0] for label in texts(guessed, ".annotation")] == ["■ mean ", "● sum "]
     ink = guessed.locator(".annotation text").first.evaluate("own => getComputedStyle(own).fill")
     assert ink == page.evaluate("getComputedStyle(document.body).color")
 
@@ -207,11 +206,11 @@ def test_the_keyboard_is_enough(show):
 
 
 def test_a_phone_needs_no_sideways_scrolling(show, bundled):
-    page = show(bundled, "#run-leaked")
+    page = show(bundled)
     page.set_viewport_size({"width": 390, "height": 800})
-    page.evaluate("document.querySelectorAll('.run').forEach(run => run.classList.add('open'))")
+    page.locator(".run:not(.open) button").evaluate_all("all => all.forEach(one => one.click())")
     chart(page, "Validation MSE")
-    page.wait_for_function("document.documentElement.scrollWidth == 390")
+    expect(page.locator("html")).to_have_js_property("scrollWidth", 390)
     assert page.locator(".track").first.bounding_box()["width"] > 330
 
 
@@ -239,8 +238,15 @@ def test_a_thousand_runs_open_without_drawing_a_chart(show, estimated, tmp_path)
     assert 0 < page.locator(".js-plotly-plot").count() <= 5
 
 
+def test_without_scripts_every_run_is_open(browser, bundled):
+    page = browser.new_page(java_script_enabled=False)
+    page.set_content(render(bundled, "html"))
+    assert page.locator(".findings:visible").count() == len(bundled)
+    page.close()
+
+
 def test_users_text_stays_text(show):
-    hostile = f'{HOSTILE}"</script>'
+    hostile = f'{HOSTILE}"</script></noscript>'
     page = show(result(run(hostile, message=hostile, name=hostile), notes=(hostile,)))
     page.click("#answer a")
     assert page.locator("img").count() == 0

@@ -111,6 +111,14 @@ def test_the_best_and_last_epochs_by_hand(tmp_path):
     )
 
 
+def test_a_resumed_runs_epochs_name_their_part(tmp_path):
+    old, new = logs.history(started=logs.BEFORE_FIX), logs.history(first=40)
+    logs.write_wandb(tmp_path, "a", logs.config(reduction=None), old, logs.BEFORE_FIX)
+    logs.write_wandb(tmp_path, "a", logs.config(), new)
+    scores = consequences.tables(audit(tmp_path).runs, named=False)[0]
+    assert [row[0] for row in scores.rows if "last" in row[-1]] == ["7 (part 2, inconclusive)"]
+
+
 def test_an_estimate_is_dropped_where_the_value_was_recomputed(bundled):
     exact, guessed = bundled[run_id("legacy")], audit(FIXTURES / "dcell")[run_id("legacy")]
     assert (exact.estimate, {curve.kind for curve in exact.curves}) == (None, {"logged"})
@@ -157,7 +165,10 @@ def test_a_test_never_seems_to_contradict_the_verdict(bundled):
     (sharp,) = proof.tests(proven())
     assert [one.outcome for one in sharp.distances] == ["ruled out", "ruled out", "fits"]
     (blunt,) = proof.tests(proven(replay(("mean", "legacy"))))
-    assert [one.outcome for one in blunt.distances] == ["ruled out", "not ruled out", "fits"]
+    assert [one.stands for one in blunt.distances] == [False, False, True]
+    assert blunt.distances[1].outcome == "other evidence rules it out"
+    (open_,) = proof.tests(run(evidence=(replay(("mean", "legacy")),), regimes=("mean", "legacy")))
+    assert [one.outcome for one in open_.distances] == ["ruled out", "not ruled out", "fits"]
     assert (sharp.note, "cannot tell" in blunt.note) == ("", True)
     (leak,) = proof.tests(bundled["leaked"])
     assert [one.outcome for one in leak.distances] == ["ruled out", "fits"]

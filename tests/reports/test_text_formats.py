@@ -60,7 +60,9 @@ def test_text():
     ]
     explained = re.findall(r"^  ([a-z-]+)  +[A-Z]", background, re.MULTILINE)
     assert explained == ["sum", "mean", "legacy", "affected", "unaffected", "skipped"]
-    assert background.splitlines()[-1].startswith("Exit status 1: ")
+    assert (
+        background.splitlines()[-1] == "Exit status 1: the audit fails because of legacy-objective."
+    )
 
 
 def test_markdown_leads_with_the_answer_and_folds_the_rest():

@@ -88,6 +88,7 @@ class Validation:
     loss: float | None
     mse: float | None
     pearson: float | None
+    part: int | None = None  # set where the run has several parts
 
 
 @dataclass(frozen=True)

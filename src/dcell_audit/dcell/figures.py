@@ -27,7 +27,7 @@ def add_figures(result: Judgement, cases: dict[int, Case], whole: Log, *, curves
     """Fill in the figures of a run whose parts have been judged."""
     found = {number: {f.rule for f in part.findings} for number, part in result.parts.items()}
     primary_is_mse = all(map(_ODD_PRIMARY.isdisjoint, found.values()))
-    result.scores = scores(whole, primary_is_mse=primary_is_mse)
+    result.scores = scores(whole, cases, primary_is_mse=primary_is_mse)
     has_auxiliary = any(part.regimes != (ROOT_ONLY,) for part in result.parts.values())
     if has_auxiliary:
         result.best_epoch = best_epoch(result.scores)
@@ -95,7 +95,7 @@ def gap_split(point: Recomputed, alpha: float) -> GapSplit | None:
     return GapSplit(metric, point.step, total, reduction, broadcast, root, terms)
 
 
-def scores(log: Log, *, primary_is_mse: bool = True) -> Scores | None:
+def scores(log: Log, cases: dict[int, Case], *, primary_is_mse: bool) -> Scores | None:
     """The best and last validations. The primary loss stands in for an MSE that was not logged."""
     history = log.history
     names = ["val/mse", "val/transformed_mse", *["val/primary_loss"] * primary_is_mse]
@@ -109,8 +109,14 @@ def scores(log: Log, *, primary_is_mse: bool = True) -> Scores | None:
         step = int(series.step[row])
         attempt = row - series.step.searchsorted(step)  # a restart repeats steps
         logged = (history.at(name, step)[attempt:] for name in ("val/loss", mse, "val/pearson"))
-        values = (finite(own[0][0]) if own else None for own in logged)
-        return Validation(history.epoch_at(step), step, *values)
+        loss, error, pearson = (finite(own[0][0]) if own else None for own in logged)
+        parts = (
+            number
+            for number, case in cases.items()
+            if any(value == series.value[row] for value, _ in case.log.history.at(metric, step))
+        )
+        part = next(parts, None) if len(cases) > 1 else None
+        return Validation(history.epoch_at(step), step, loss, error, pearson, part)
 
     best, last = validation(mse), validation(mse, last=True)
     if not (best and last):

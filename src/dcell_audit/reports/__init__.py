@@ -1,4 +1,4 @@
-"""One renderer per format, each from results alone."""
+"""One renderer per format, each from results alone. story.py holds what they all tell."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -69,7 +69,7 @@ def _scores(
     for run in runs:
         for index, (one, why) in enumerate(_validations(run).items()):
             values = ["" if v is None else number(v) for v in (one.mse, one.pearson, one.loss)]
-            rows.append([run.id * (named and not index), _when(one), *values, ", ".join(why)])
+            rows.append([run.id * (named and not index), _when(run, one), *values, ", ".join(why)])
     if cite:
         note += f" {_WHICH_EPOCH}" if rows else " These logs hold no validation MSE to quote."
     if any(run.scores and run.scores.mse_metric != "val/mse" for run in runs):
@@ -92,8 +92,10 @@ def _validations(run: RunResult) -> dict[Validation, list[str]]:
     return found
 
 
-def _when(one: Validation) -> str:
-    return f"step {one.step:,}" if one.epoch is None else str(one.epoch)
+def _when(run: RunResult, one: Validation) -> str:
+    when = f"step {one.step:,}" if one.epoch is None else str(one.epoch)
+    part = next((part for part in run.parts if part.number == one.part), None)
+    return f"{when} (part {part.number}, {part.status})" if part else when
 
 
 def _valid_losses(runs: list[RunResult], named: bool) -> Table | None:

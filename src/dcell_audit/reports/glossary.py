@@ -21,16 +21,16 @@ _BUGS = {
     ),
 }
 OBJECTIVES = {
-    "sum": "Valid, and the paper's: each head against its own target, summed over the heads.",
-    "mean": "Valid: each head against its own target, averaged over the heads.",
-    "root-only": "Valid: no auxiliary loss, so the faulty code never runs.",
-    "sum-broadcast": "Faulty: like sum, but each head against every target.",
-    "mean-broadcast": "Faulty: like mean, but each head against every target.",
-    "legacy": "Faulty, the original bug: mean-broadcast, with the root counted as one more head.",
-    "documented": "Valid: the Group-DRO loss as it is documented.",
-    "leaked": "Faulty: the adjustment is added to the logged training losses.",
-    "paired": "Valid: each prediction against its own target.",
-    "broadcast": "Faulty: each prediction against every target.",
+    "sum": "Valid, and the paper's. Each head against its own target, summed over the heads.",
+    "mean": "Valid. Each head against its own target, averaged over the heads.",
+    "root-only": "Valid. No auxiliary loss, so the faulty code never runs.",
+    "sum-broadcast": "Faulty. Like sum, but each head against every target.",
+    "mean-broadcast": "Faulty. Like mean, but each head against every target.",
+    "legacy": "Faulty, the original bug. Like mean-broadcast, and the root counts as a head.",
+    "documented": "Valid. The Group-DRO loss as it is documented.",
+    "leaked": "Faulty. The adjustment is added to the logged training losses.",
+    "paired": "Valid. Each prediction against its own target.",
+    "broadcast": "Faulty. Each prediction against every target.",
 }
 STATUSES = {
     Status.AFFECTED: "The run has a known fault, whatever its config says.",

@@ -26,8 +26,8 @@ _LEFT_OUT = "*{} left out to fit; the HTML and JSON reports have everything.*"
 def render(audit: Results, limit: int = ISSUE_LIMIT) -> str:
     """At most `limit` bytes. Whole rows and blocks are dropped, and the text says how many."""
     command = markdown_code(shortened(audit.command, _LONGEST_TEXT)).replace("\\|", "|")
-    footer = [f"{wording.ending(audit)} To reproduce with dcell-audit {audit.version}: {command}"]
-    footer.append(MARKER)
+    reproduce = f"To reproduce with dcell-audit {_text(audit.version)}: {command}"
+    footer = [f"{_text(wording.ending(audit))} {reproduce}", MARKER]
     room = limit - _size(footer) - 2 * _size([_LEFT_OUT])
     sections, most = story.sections(audit), limit // _SHORTEST_ROW
     while _size(blocks := list(_story(audit, sections, most))) > _STORY_SHARE * room and most > 1:
@@ -96,7 +96,8 @@ def _point(point: Point, most: int, is_routine: bool) -> str:
         own += [f"  - {_text(point.closing)}"] * bool(point.closing)
     label, _, advice = point.advice.partition(" ")
     own += [f"  - **{label}** {_text(advice)}"] * bool(advice)
-    return "\n".join([f"- {_text(point.opening)} ({markdown_code(point.rule)})", *own])
+    rule, opening = markdown_code(point.rule), _text(point.gist if is_routine else point.opening)
+    return "\n".join([f"- {opening} ({rule})" if opening else f"- {rule}", *own])
 
 
 def _skipped(group: Group, most: int) -> Iterator[str]:
@@ -106,10 +107,10 @@ def _skipped(group: Group, most: int) -> Iterator[str]:
 
 
 def _appendix(audit: Results, sections: list[Section], most: int) -> Iterator[str]:
-    """The evidence on the runs that need attention, and the digests of the inputs."""
+    """The evidence on each run, and the digests of the inputs."""
     alike = defaultdict(list)
     for section in sections:
-        for run in section.runs if section.action not in (Action.FINE, Action.SKIPPED) else ():
+        for run in section.runs if section.action != Action.SKIPPED else ():
             tests = map(proof.test_table, proof.tests(run))
             tables = (proof.parts_table(run), proof.evidence_table(run), *tests)
             alike[tuple(filter(None, tables))].append(run.id)

@@ -30,6 +30,10 @@ _MOST_ALIKE = 2  # captures give a piece of evidence for each step, and most say
 # The scale of distances runs from below float32's rounding to a sum over 10,000 heads.
 _LOWEST_POWER, _HIGHEST_POWER = -8, 4
 TICKS = {1e-6: "0.0001%", 1e-4: "0.01%", 1e-2: "1%", 1: "2x", 99: "100x"}
+_BLIND = (
+    "This test cannot tell a valid objective from a faulty one, so which of them comes closest "
+    "means nothing."
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Distance:
     value: float | None
     relative: float | None
     outcome: str
+    stands: bool
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ def shown_by(run: RunResult) -> str:
             own = (one for one in run.evidence if one.part == part.number)
             found = decisive(regimes_of(run), own, Verdict(part.status, part.regimes, (), ()))
             sources += [_source(one) for one in found]
-    # A broadcast of the primary loss is shown by no single piece of evidence.
+    # The fault is in another loss than the auxiliary one, which is all that the regimes describe.
     if run.status == Status.AFFECTED and not regimes_of(run).all_faulty(run.regimes):
         return "recomputation" if run.basis == "recomputed" else "console"
     return listed(dict.fromkeys(sources), "and")
@@ -130,32 +135,30 @@ def parts_table(run: RunResult) -> Table:
 
 
 def tests(run: RunResult) -> Iterator[Test]:
+    regimes, told = regimes_of(run), set()
+    standing = {part.number: part.regimes for part in run.parts}
     for one, _ in _representatives(run):
         test = one.test or (_telling_statistic(run) if one.source == "batches" else None)
-        if test is None:
+        if test is None or (one.part, one.allows) in told:
             continue
+        told.add((one.part, one.allows))
         where = f"{'epoch' if run.loss == 'group_dro' else 'step'} {test.step:,}"
         part = f"Part {one.part}: " * (len(run.parts) > 1)
         caption = f"{part}{test.metric} at {where} was logged as {wording.number(test.logged, 7)}."
-        distances = [
-            Distance(regime, test.recomputed.get(regime), own, _outcome(one, test, regime))
-            for regime, own in test.distances.items()
-        ]
-        regimes = regimes_of(run)
+        own = standing.get(one.part, run.regimes)
+        distances = tuple(_distance(one, test, regime, own) for regime in test.distances)
         is_blind = set(one.allows) & set(regimes.valid) and set(one.allows) & set(regimes.faulty)
-        note = (
-            "This test cannot tell a valid objective from a faulty one, so which of them comes "
-            "closest means nothing."
-        )
-        yield Test(caption, test.tolerance, tuple(distances), note if is_blind else "")
+        yield Test(caption, test.tolerance, distances, _BLIND if is_blind else "")
 
 
-def _outcome(one: Evidence, test: ValueTest, regime: str) -> str:
-    if regime not in one.allows:
-        return "ruled out"
-    distance = test.distances[regime]
-    fits = distance is not None and distance <= (test.tolerance or 0)
-    return "fits" if fits else "not ruled out"
+def _distance(one: Evidence, test: ValueTest, regime: str, standing: tuple[str, ...]) -> Distance:
+    relative, stands = test.distances[regime], regime in one.allows and regime in standing
+    if stands:
+        fits = relative is not None and relative <= (test.tolerance or 0)
+        outcome = "fits" if fits else "not ruled out"
+    else:
+        outcome = "other evidence rules it out" if regime in one.allows else "ruled out"
+    return Distance(regime, test.recomputed.get(regime), relative, outcome, stands)
 
 
 def _telling_statistic(run: RunResult) -> ValueTest | None:

@@ -119,7 +119,7 @@ def _facts(run: RunResult) -> Iterator[str]:
 
 
 def _point(screen: _Screen, point: Point, most: int, is_routine: bool) -> None:
-    screen.say(f"[{point.rule}] {point.opening}", 4, hang=2)
+    screen.say(f"[{point.rule}] {point.gist if is_routine else point.opening}", 4, hang=2)
     for ids, text in point.own[:most]:
         screen.say(f"{wording.some(ids, _IN_FULL)}: {text}", 6, hang=2)
     if not is_routine:

@@ -12,11 +12,6 @@ from dcell_audit.reports.safe_text import shortened
 FACT_COLUMNS = ("Name", "SLURM job", "Other ranks", "Dates", "Commit", "GPU-hours")
 LONGEST_ID = 200  # an id can be a whole path, and a report has limited room
 _MOST_OBJECTIVES = 3  # a longer list only says that the objective is not known
-_EXIT_STATUSES = {
-    0: "nothing stands in the way",
-    1: "a run is affected, contradicts itself or breaks the policy",
-    3: "no fault fails the audit, but something is undecided",
-}
 
 
 def plural(count: int, noun: str) -> str:
@@ -56,11 +51,18 @@ def headline(audit: Results) -> str:
 
 
 def ending(audit: Results) -> str:
-    status = audit.exit_status
-    meaning = "nothing was audited" if audit.nothing_audited else _EXIT_STATUSES[status]
-    accepted = sum(found.accepted is not None for run in audit.runs for found in run.findings)
+    """The exit status, and the findings that give it."""
+    findings = [*audit.findings, *(found for run in audit.runs for found in run.findings)]
+    gate = "fail" if audit.exit_status == 1 else "undecided"
+    rules = dict.fromkeys(f.rule for f in findings if f.gate == gate and f.accepted is None)
+    if rules:
+        outcome = "fails" if gate == "fail" else "is undecided"
+        meaning = f"the audit {outcome} because of {listed(rules, 'and')}"
+    else:
+        meaning = "nothing was audited" if audit.nothing_audited else "the audit passes"
+    accepted = sum(found.accepted is not None for found in findings)
     remark = f" The policy accepts {plural(accepted, 'finding')}." if accepted else ""
-    return f"Exit status {status}: {meaning}.{remark}"
+    return f"Exit status {audit.exit_status}: {meaning}.{remark}"
 
 
 def amount(runs: Sequence[RunResult]) -> str:

@@ -4,14 +4,14 @@
   // Okabe and Ito's colours, which colour-blind readers can tell apart, on light and on dark.
   const COLOURS = ["#2b8cd6", "#d98a00", "#00a075", "#cc6fa7"];
   const SYMBOLS = ["circle", "square", "diamond", "triangle-up"];
+  const GLYPHS = ["●", "■", "◆", "▲"];
   const ESTIMATE_DASHES = ["8px,5px", "2px,4px"];
   const GRID = "rgba(136,136,136,0.25)", GUIDE = "#888", ALARM = "#e5484d";
-  const HEIGHT = 250, MARGIN = { l: 46, r: 56, t: 36, b: 38 }, NAME_WIDTH = 34, LABEL_HEIGHT = 14;
+  const HEIGHT = 250, MARGIN = { l: 46, r: 56, t: 36, b: 38 }, NAME_WIDTH = 46, LABEL_HEIGHT = 14;
   const FEW_POINTS = 30; // up to so many, each is marked
   const PRINT_WIDTH = 320; // two charts side by side on A4 or Letter
   const MOST_PRINTED = 150; // about five seconds of drawing before the print dialog opens
 
-  const plots = [...document.querySelectorAll(".plot")];
   const short = value => String(Number(value.toPrecision(3)));
 
   // Running the library takes most of a second, so it waits until a chart is needed.
@@ -50,10 +50,11 @@
 
   // The labels at the right, moved apart where they would overlap.
   function endLabels(chart, isEstimate, scale, [low, high]) {
-    const named = chart.lines.length > 1 || isEstimate;
+    const key = (label, index) => (chart.lines.length > 1 || isEstimate
+      ? `<span style="color:${COLOURS[index % 4]}">${GLYPHS[index % 4]}</span> ${label}${isEstimate ? " ≈" : ": "}`
+      : "");
     const labels = chart.levels?.map(level => ({ xref: "paper", x: 1, y: scale(level.y), text: level.label }))
-      ?? chart.lines.map(({ label, end: [x, y] }) => (
-        { x, y: scale(y), text: `${named ? label : ""} ${isEstimate ? "≈" : ""}${short(y)}`.trim() }));
+      ?? chart.lines.map(({ label, end: [x, y] }, index) => ({ x, y: scale(y), text: key(label, index) + short(y) }));
     let free = -Infinity;
     return labels.sort((a, b) => a.y - b.y).map(label => {
       const wanted = (label.y - low) / (high - low) * (HEIGHT - MARGIN.t - MARGIN.b);
@@ -80,7 +81,7 @@
       font: { family: "system-ui, sans-serif", size: 11 },
       paper_bgcolor: "transparent",
       plot_bgcolor: "transparent",
-      modebar: { bgcolor: "transparent", orientation: "v" },
+      modebar: { bgcolor: "transparent" },
       showlegend: false,
       hovermode: "x unified",
       hoverlabel: { bgcolor: "#fff", bordercolor: GUIDE, font: { color: "#1f2328" } },
@@ -133,10 +134,11 @@
     for (const { target, isIntersecting } of entries) inView[isIntersecting ? "add" : "delete"](target);
     requestAnimationFrame(() => setTimeout(refresh)); // after the text has been painted
   }, { rootMargin: "200px" });
-  plots.forEach(plot => watcher.observe(plot));
+  addEventListener("unpacked", ({ target }) => target.querySelectorAll(".plot").forEach(plot => watcher.observe(plot)));
   addEventListener("resize", refresh);
 
-  addEventListener("beforeprint", () => {
+  addEventListener("readytoprint", () => {
+    const plots = [...document.querySelectorAll(".plot")];
     const ofOpenRuns = document.querySelectorAll(".open .plot");
     const wanted = new Set([...ofOpenRuns, ...plots.filter(plot => plot.data), ...plots.slice(0, MOST_PRINTED)]);
     wanted.forEach(plot => draw(plot, PRINT_WIDTH * (plot.closest(".charts") ? 1 : 2)));

@@ -7,7 +7,16 @@
   const headers = [...table.tHead.rows[0].cells];
   const COST = headers.length - 1;
 
+  // Building every run's details at the start would take a second for a thousand runs.
+  function unpack(run) {
+    const cell = run.rows[1].cells[0];
+    if (cell.firstElementChild.localName !== "noscript") return;
+    cell.innerHTML = cell.textContent;
+    cell.dispatchEvent(new Event("unpacked", { bubbles: true }));
+  }
+
   function setOpen(run, isOpen) {
+    unpack(run);
     run.classList.toggle("open", isOpen);
     run.querySelector("button").ariaExpanded = isOpen;
   }
@@ -79,14 +88,16 @@
     reveal(location.hash);
   });
 
-  // Not every browser can unfold details by a style.
   let unfolded = [];
   addEventListener("beforeprint", () => {
+    runs.forEach(unpack);
     unfolded = [...document.querySelectorAll("details:not([open], .inputs)")];
     unfolded.forEach(details => (details.open = true));
+    dispatchEvent(new Event("readytoprint"));
   });
   addEventListener("afterprint", () => unfolded.forEach(details => (details.open = false)));
 
+  table.querySelectorAll(".open").forEach(unpack);
   filter();
   reveal(location.hash);
 })();
