@@ -34,10 +34,11 @@
     }));
     const alarms = {
       x: chart.alarms?.flatMap(x => [x, x, null]),
-      y: chart.alarms?.flatMap(() => [...chart.range, null]),
-      mode: "lines+markers",
+      y: chart.alarms?.flatMap(() => [0, 1, null]),
+      yaxis: "y2",
+      mode: "lines",
       line: { color: ALARM, width: 1 },
-      marker: { color: ALARM, size: 4, symbol: "x" },
+      opacity: 0.6,
       hoverinfo: "skip",
     };
     return chart.alarms?.length ? [...lines, alarms] : lines;
@@ -84,14 +85,16 @@
       modebar: { bgcolor: "transparent" },
       showlegend: false,
       hovermode: "x unified",
+      hoverdistance: -1, // the nearest point, however far
       hoverlabel: { bgcolor: "#fff", bordercolor: GUIDE, font: { color: "#1f2328" } },
       dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must scroll
       xaxis: {
         ...axis, title: { text: chart.xTitle, standoff: 4 }, nticks: width > 400 ? 9 : 5, hoverformat: ",d",
         range: padded(chart.xRange, 0.02), tickangle: 0, dtick: lastX - firstX <= 6 ? 1 : undefined,
-        spikethickness: 1, spikecolor: GUIDE,
+       
       },
       yaxis: { ...axis, type: chart.log ? "log" : "linear", range, nticks: yTicks, tickformat: ".4~g", automargin: true },
+      yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
       shapes: [
         ...marks.map(({ x }) => ({ ...guide, x0: x, x1: x, yref: "paper", y0: 0, y1: 1 })),
         ...(chart.levels ?? []).map(({ y }, index) => ({
