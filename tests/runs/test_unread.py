@@ -51,6 +51,12 @@ LOST = {
     ),
     "a row for each step": lambda f: put(f, "a.txt", pd.DataFrame(logs.history()).to_string()),
     "a run whose log": lambda f: put(f, "offline-run-20270101_000000-b/logs/debug.log", ""),
+    "no column with their ids": lambda f: put(
+        f, "a.csv", "State,Created,aux_alpha\nfinished,2025-09-17,0.3\n"
+    ),
+    "neither an id nor a name": lambda f: put(
+        f, "a.csv", "ID,State,Created\n,finished,2025-09-17\n"
+    ),
     "not UTF-8": lambda f: put(f, "a.txt", "step\ttrain/loss\n".encode("utf-16")),
     "is UTF-16": lambda f: put(f, "slurm-1.out", "text".encode("utf-16")),
     "cut off": cut_parquet,

@@ -80,7 +80,7 @@ def contradictions(verdict: Verdict, explained: Iterable[Evidence] = ()) -> list
 
 
 def decisive(regimes: Regimes, evidence: Iterable[Evidence], verdict: Verdict) -> list[Evidence]:
-    """The evidence that a message should quote: the strongest pieces that narrow the regimes."""
+    """The evidence that a message should quote: strong pieces, and no more than are needed."""
     agreeing = [
         one
         for one in evidence
@@ -93,4 +93,8 @@ def decisive(regimes: Regimes, evidence: Iterable[Evidence], verdict: Verdict) -
         if not standing.issubset(one.allows):
             standing.intersection_update(one.allows)
             quoted.append(one)
-    return quoted
+    for one in quoted[::-1]:  # a later piece may have made an earlier one needless
+        others = [other.allows for other in quoted if other is not one]
+        if set(regimes.all).intersection(*others) == standing:
+            quoted.remove(one)
+    return sorted(quoted, key=lambda one: len(one.allows))

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 
 def listed(items: Iterable[str], joiner: str = "or") -> str:
-    """ "a", "a or b", "a, b or c"."""
+    """As in a sentence: a, b or c."""
     *leading, last = list(items) or [""]
     return f"{', '.join(leading)} {joiner} {last}" if leading else last
 
@@ -21,3 +21,7 @@ def day(unix_time: float | None) -> str | None:
     with suppress(ValueError, OverflowError, OSError):
         return f"{datetime.fromtimestamp(unix_time, UTC):%Y-%m-%d}" if unix_time else None
     return None
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

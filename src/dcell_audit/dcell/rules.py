@@ -3,10 +3,7 @@
 from dcell_audit.core.rules import NOTHING_TO_DO, Rule
 from dcell_audit.core.status import Status
 
-_RETRAIN = (
-    "Retrain with the fixed loss and an explicit aux_reduction. The logged MSE and Pearson stay "
-    "true for the model that this run produced."
-)
+_RETRAIN = "Retrain with the fixed loss and an explicit aux_reduction."
 _GIVE_SAMPLES = "Pass the run's own validation samples, in their order, with --data."
 _SETTLE = "Add the run's console log or config to the audit, or pass --data to use its checkpoints."
 

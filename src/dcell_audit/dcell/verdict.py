@@ -118,7 +118,8 @@ def _headline(
     ][-1:]
     if verdict.status == Status.AFFECTED:
         if _another_loss_broadcast(evidence, verdict):
-            message = f"{_reasons(quoted[:1])} The other evidence clears the auxiliary loss."
+            warning = _reasons([one for one in evidence if one.source == CONSOLE])
+            message = f"{warning} The other evidence clears the auxiliary loss."
             return [BROADCAST_LOSS.finding(message, file, steps=steps)]
         rule = rules.LEGACY_OBJECTIVE if "legacy" in standing else rules.BROADCAST_OBJECTIVE
         return [rule.finding(message, file, steps=steps), *unknown]
@@ -132,12 +133,14 @@ def _headline(
     if declared in PAIRED and not caveats and not verdict.conflicting:
         rule = rules.DECLARED_OBJECTIVE
         message = (
-            f"Its logged values agree with its config, which declares {declared}. But a config "
-            "does not show that the loss did not broadcast, and nothing else shows it."
+            f"Only its config speaks for it, which declares {declared}. A config cannot show "
+            "that the loss did not broadcast."
         )
     else:
         rule = rules.REGIME_UNDECIDED
-        message = " ".join([f"The evidence fits the {names} loss.", *dict.fromkeys(caveats)])
+        lead = f"It optimised the {names} loss, but nothing shows which."
+        lead = "Nothing shows which loss it optimised." if set(PAIRED) < set(standing) else lead
+        message = " ".join([lead, *dict.fromkeys(caveats)])
     return [replace(rule.finding(message, steps=steps), next_step=_cheapest_proof(case))]
 
 

@@ -72,10 +72,13 @@ def from_batches(case: Case, files: list[Path]) -> Replayed:
 def _conclusion(misses: dict[str, list[Comparison]], compared: int) -> tuple[tuple[str, ...], str]:
     lead = "Replayed from its batches,"
     if not misses["documented"]:
-        return REGIMES.valid, f"{lead} the documented loss gives all {compared:,} statistics."
+        return (
+            REGIMES.valid,
+            f"{lead} all {compared:,} logged statistics match the documented loss.",
+        )
     if not misses["leaked"]:
         return REGIMES.faulty, (
-            f"{lead} the leak gives all {compared:,} statistics. It raises "
+            f"{lead} all {compared:,} logged statistics match the leak, which raises "
             f"{len(misses['documented']):,} logged training losses. {_worst(misses, 'documented')}"
         )
     closest = min(misses, key=lambda regime: len(misses[regime]))

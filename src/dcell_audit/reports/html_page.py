@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from dcell_audit.core.curves import BUCKETS
 from dcell_audit.core.results import Results, RunResult
+from dcell_audit.core.words import plural
 from dcell_audit.reports import charts, consequences, glossary, proof, story, wording
 from dcell_audit.reports.safe_text import printable
 
@@ -39,6 +40,7 @@ def render(audit: Results) -> str:
         consequences=consequences,
         proof=proof,
         wording=wording,
+        plural=plural,
         Action=story.Action,
         anchor=anchor,
         charts=lambda run: charts.charts(run, buckets),

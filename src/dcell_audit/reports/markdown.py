@@ -6,6 +6,7 @@ from html import escape
 from itertools import accumulate, takewhile
 
 from dcell_audit.core.results import Results
+from dcell_audit.core.words import plural
 from dcell_audit.reports import consequences, glossary, proof, story, wording
 from dcell_audit.reports.safe_text import markdown_code, markdown_text, printable, shortened
 from dcell_audit.reports.story import Action, Group, Point, Section
@@ -36,7 +37,7 @@ def render(audit: Results, limit: int = ISSUE_LIMIT) -> str:
     ends = accumulate(_size([block]) for block in blocks)
     kept = blocks[: len(list(takewhile(lambda end: end <= room, ends)))]
     if dropped := len(blocks) - len(kept):
-        kept.append(_LEFT_OUT.format(wording.plural(dropped, "more section")))
+        kept.append(_LEFT_OUT.format(plural(dropped, "more section")))
     return "\n\n".join(filter(None, [*kept, *footer])) + "\n"
 
 
@@ -55,7 +56,7 @@ def _story(audit: Results, sections: list[Section], most: int) -> Iterator[str]:
         action, groups = section.action, section.groups()
         if action == Action.SKIPPED:
             reasons = [line for group in groups for line in _skipped(group, most)]
-            title = f"{wording.plural(len(section.runs), 'run')} skipped"
+            title = f"{plural(len(section.runs), 'run')} skipped"
             yield _folded(title, ["\n".join(_cut(reasons, most, "reason"))])
             continue
         yield f"### {action.title}\n\n{action.reason}"
@@ -69,7 +70,7 @@ def _story(audit: Results, sections: list[Section], most: int) -> Iterator[str]:
 
 
 def _group(group: Group, action: Action, most: int) -> Iterator[str]:
-    count = wording.plural(len(group.runs), "run")
+    count = plural(len(group.runs), "run")
     yield f"**{count}: {_text(group.verdict)}**"
     rows = []
     for run in group.runs[:most]:
@@ -79,7 +80,7 @@ def _group(group: Group, action: Action, most: int) -> Iterator[str]:
     listing = Table.of("", ["Run", *wording.FACT_COLUMNS], rows)
     table = _table(listing, most) if listing.columns[1:] else _ids(group.ids[:most], most)
     if more := len(group.runs) - len(rows):
-        table += "\n\n" + _LEFT_OUT.format(wording.plural(more, "run"))
+        table += "\n\n" + _LEFT_OUT.format(plural(more, "run"))
     yield _folded(f"The {count}", [table]) if len(rows) > _UNFOLDED else table
     # Of runs that are fine for one reason, the reason is enough without each one's numbers.
     is_routine = action == Action.FINE and len(group.runs) > 1
@@ -118,7 +119,9 @@ def _appendix(audit: Results, sections: list[Section], most: int) -> Iterator[st
     for tables, ids in alike.items():
         title = f"Evidence on <code>{escape(printable(wording.some(ids, _NAMED)))}</code>"
         yield _folded(title, [_table(table, most) for table in tables])
-    if files := {file.path: file.sha256 for run in audit.runs for file in run.inputs}:
+    if files := {
+        file.path: file.sha256 or "not taken" for run in audit.runs for file in run.inputs
+    }:
         yield _folded("Inputs", [_table(Table.of("", ["File", "SHA-256"], files.items()), most)])
 
 
@@ -141,7 +144,7 @@ def _ids(ids: Sequence[str], most: int = _NAMED) -> str:
 
 def _cut(lines: list[str], most: int, noun: str) -> list[str]:
     more = len(lines[most:])
-    return lines[:most] + [f"\n{_LEFT_OUT.format(wording.plural(more, noun))}"] * bool(more)
+    return lines[:most] + [f"\n{_LEFT_OUT.format(plural(more, noun))}"] * bool(more)
 
 
 def _table(table: Table, most: int) -> str:
@@ -150,7 +153,7 @@ def _table(table: Table, most: int) -> str:
     head = [list(map(_text, table.columns)), ["---"] * len(writers)]
     grid = "\n".join(f"| {' | '.join(row)} |" for row in [*head, *rows]) if rows else ""
     more = len(table.rows) - len(rows)
-    left_out = _LEFT_OUT.format(wording.plural(more, "row")) if more else ""
+    left_out = _LEFT_OUT.format(plural(more, "row")) if more else ""
     title = table.title and f"**{_text(table.title)}**"
     return "\n\n".join(filter(None, [title, grid, left_out, _text(table.note)]))
 

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator
 
 from dcell_audit.core.results import Results, RunResult
+from dcell_audit.core.words import plural
 from dcell_audit.reports import consequences, glossary, story, wording
 from dcell_audit.reports.safe_text import printable, shortened
 from dcell_audit.reports.story import Action, Group, Point, Section
@@ -50,7 +51,7 @@ class _Screen:
         for row in rows if table.rows else ():
             self.lines.append(("    " + "  ".join(map(str.ljust, row, widths)).rstrip(), ""))
         if more := len(table.rows[_MOST_ROWS:]):
-            self.say(f"And {wording.plural(more, 'more row')}; {_ELSEWHERE}.", 4, "dim")
+            self.say(f"And {plural(more, 'more row')}; {_ELSEWHERE}.", 4, "dim")
         self.say(table.note, 4)
 
 
@@ -98,10 +99,10 @@ def _group(screen: _Screen, group: Group, action: Action, nothing_audited: bool)
         for point in group.points():
             for ids, said in point.by_message(group.ids):
                 which = wording.some(ids, _IN_FULL) if nothing_audited else None
-                screen.say(f"{which or wording.plural(len(ids), 'run')}: {said}", 2, hang=2)
+                screen.say(f"{which or plural(len(ids), 'run')}: {said}", 2, hang=2)
         return
     screen.space()
-    screen.say(f"{wording.plural(len(group.runs), 'run')}: {group.verdict}", 2, "bold", hang=2)
+    screen.say(f"{plural(len(group.runs), 'run')}: {group.verdict}", 2, "bold", hang=2)
     for run in group.runs[:_IN_FULL]:
         screen.say("  ".join([run.id, "; ".join(_facts(run))]), 4, hang=4)
     if others := group.ids[_IN_FULL:]:

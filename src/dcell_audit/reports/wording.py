@@ -6,16 +6,12 @@ from collections.abc import Sequence
 from dcell_audit.core.results import Finding, Results, RunResult
 from dcell_audit.core.rules import NOTHING_TO_DO
 from dcell_audit.core.status import Status
-from dcell_audit.core.words import listed, percent
+from dcell_audit.core.words import listed, percent, plural
 from dcell_audit.reports.safe_text import shortened
 
 FACT_COLUMNS = ("Name", "SLURM job", "Other ranks", "Dates", "Commit", "GPU-hours")
 LONGEST_ID = 200  # an id can be a whole path, and a report has limited room
 _MOST_OBJECTIVES = 3  # a longer list only says that the objective is not known
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def number(value: float | None, digits: int = 4) -> str:

@@ -10,6 +10,7 @@ from dcell_audit.core.rules import Problem
 from dcell_audit.runs.formats.logger_folder import HPARAMS
 from dcell_audit.runs.gaps import with_gaps
 from dcell_audit.runs.history import time_span
+from dcell_audit.runs.metrics import EPOCH
 from dcell_audit.runs.model import KINDS, OWN_LOGS, Content, Job, Loaded, Part, Run, RunFile
 from dcell_audit.runs.overlay import overlaid
 from dcell_audit.runs.part_consoles import with_spare_consoles
@@ -98,9 +99,14 @@ def _training(views: list[list[Loaded]]) -> list[Part]:
 
 def _parts_of(content: Content) -> list[Part]:
     """A file whose losses have unknown names still stands for training."""
-    parts = [part for part in content.parts if part.history.size]
+    parts = [part for part in content.parts if part.history.size or _spans_epochs(part)]
     has_loss = any("loss" in name.lower() for name in content.names)
     return parts or list(content.parts[-1:] if has_loss else ())
+
+
+def _spans_epochs(part: Part) -> bool:
+    epochs = part.history.series.get(EPOCH)
+    return epochs is not None and epochs.value[0] != epochs.value[-1]
 
 
 def _with_one_owner(parts: list[Part], *, first_owns: bool) -> list[Part]:

@@ -76,15 +76,18 @@ def _distances(fit: Fit) -> str:
     if fit.regimes == (ROOT_ONLY,):
         return "the logged loss is the primary loss alone."
     closest, *others = sorted(fit.misses, key=fit.misses.__getitem__)
-    if closest in fit.regimes:
+    if len(fit.regimes) > 1:  # naming the closest would suggest a choice that was not made
+        others = [regime for regime in others if regime not in fit.regimes]
+        lead = f"fits {listed(fit.regimes, 'and')} alike"
+    elif closest in fit.regimes:
         lead = f"matches {closest} to {percent(fit.misses[closest])}"
     else:
         lead = f"fits no regime: the closest, {closest}, is {_offset(fit, closest)}"
     rest = listed((f"{regime} is {_offset(fit, regime)}" for regime in others), "and")
     return (
         f"the logged auxiliary loss {lead}, where {percent(fit.tolerance)} is allowed. "
-        f"Of the others, {rest}."
-    )
+        + f"Of the others, {rest}." * bool(others)
+    ).strip()
 
 
 def _offset(fit: Fit, regime: str) -> str:

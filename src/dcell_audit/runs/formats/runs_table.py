@@ -48,7 +48,7 @@ def is_header(names: list[str], vocabulary: Vocabulary) -> bool:
         return all(column_for(role, names) for role in roles)
 
     if not (has("id") or has("name")):
-        return False
+        return has("state", "created") and any(map(vocabulary.may_hold_loss_setting, names))
     is_export = has("state", "created") or has("id", "commit")
     return is_export or any(map(vocabulary.may_hold_loss_setting, names))
 
@@ -70,7 +70,10 @@ def read(path: Path, table: Table, vocabulary: Vocabulary) -> list[RunFile]:
     files = []
     for index in range(table.rows):
         facts = {role: text for role, column in roles.items() if column and (text := column[index])}
-        if _NO_RUN.fullmatch(facts.get("id") or facts.get("name") or ""):
+        label = facts.get("id") or facts.get("name")
+        if not label and facts.keys() & {"state", "created"}:
+            raise ValueError(f"the run in data row {index + 1} has neither an id nor a name")
+        if _NO_RUN.fullmatch(label or ""):
             continue
         row = {name: texts[name][index] for name in settings}
         config = Config.of(row, path, whole=False, project=facts.get("project"))

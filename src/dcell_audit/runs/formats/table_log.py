@@ -33,6 +33,7 @@ _NAMELESS = re.compile(r"(wandb-)?history(_full)?|metrics|scalars|\d+", re.IGNOR
 # These suffixes mostly mark something other than a table, so a name alone promises nothing.
 _SELDOM_TABLES = (".txt", ".json")
 _LOSS = re.compile(r"(?<![a-z])loss(es)?$|^loss[/_.]", re.IGNORECASE)
+_NO_TRAINING = re.compile(r"val|test|best| ", re.IGNORECASE)  # a table of results, or a sentence
 
 
 def claims(path: Path) -> bool:
@@ -76,6 +77,8 @@ def _scan_table(file: TableFile, vocabulary: Vocabulary) -> list[RunFile]:
         return _long_files(path, long_table.read(file, vocabulary))
     id_column = runs_table.column_for("id", names)
     owner = id_column or runs_table.column_for("name", names)
+    if owner is None and runs_table.is_header(names, vocabulary):
+        raise ValueError("lists runs, but has no column with their ids or names: export that too")
     if owner is None or _is_lightning_csv(path):
         return [_single_run(path, partial(_load, file, vocabulary))]
 
@@ -95,8 +98,9 @@ def _is_header(named_as_log: bool, vocabulary: Vocabulary, names: list[str]) -> 
     if len(names) < 2:
         return False
     has_steps = any(vocabulary.metric(name) in AXES for name in names)
-    # A loss under a name that we do not know is still a run's record.
-    if has_steps and (named_as_log or any(_LOSS.search(n) and " " not in n for n in names)):
+    # A training loss under a name that we do not know is still a run's record.
+    losses = (n for n in names if _LOSS.search(n) and not vocabulary.is_loss_setting(n))
+    if has_steps and (named_as_log or any(not _NO_TRAINING.search(name) for name in losses)):
         return True
     kinds = (chart_table, long_table, runs_table)
     return _has_results(names, vocabulary) or any(k.is_header(names, vocabulary) for k in kinds)
