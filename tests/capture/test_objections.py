@@ -7,7 +7,7 @@ import yaml
 from dcell_audit import Recorder, WrongObjective, audit
 
 from helpers import literal, logs
-from helpers.fixtures import only
+from helpers.fixtures import only, rules
 
 
 class Loss(torch.nn.Module):
@@ -41,4 +41,5 @@ def test_a_run_that_the_guard_stopped_does_not_pass(tmp_path, then, status):
         train(1, then)
     logs.write_csv(folder / "metrics.csv", rows)
     (folder / "hparams.yaml").write_text(yaml.safe_dump(logs.config("sum")))
-    assert only(audit(tmp_path)).status == status
+    run = only(audit(tmp_path))
+    assert (run.status, "guard-objected" in rules(run)) == (status, then == "mean")

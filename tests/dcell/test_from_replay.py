@@ -144,3 +144,32 @@ def test_a_diverged_validation_fits_no_regime(judge):
     run = judge("mean", logs.config(), off_by=(float("nan"), float("nan")))
     assert (run.status, run.basis) == ("inconclusive", "logs")
     assert "diverged" in rules(run)
+
+
+def test_checkpoints_of_one_part_that_show_two_objectives(tmp_path):
+    network = Network(3)
+    samples = network.samples(60)
+    write_run(tmp_path / "run", network, samples, "sum", logs.config(None))
+    write_run(tmp_path / "later", network, samples, "mean", None, logged_step=19, step=19)
+    folder, later = tmp_path / "run/version_0", tmp_path / "later/version_0"
+    with (folder / "metrics.csv").open("a") as log:
+        print((later / "metrics.csv").read_text().splitlines()[1], file=log)
+    (later / "checkpoints/last.ckpt").rename(folder / "checkpoints/later.ckpt")
+    run = only(audit("run", data=write_samples(tmp_path / "val.csv", *samples)))
+    assert (rules(run), run.regimes) == (["evidence-conflict"], ("sum", "mean"))
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [(5, ["valid-objective", "checkpoint-unvalidated"]), (90, ["checkpoint-unusable"])],
+)
+def test_a_checkpoint_past_the_end_of_the_log_shows_unlogged_training(tmp_path, step, expected):
+    network, folder = Network(3), tmp_path / "run/version_0"
+    samples = network.samples(60)
+    write_run(tmp_path / "run", network, samples, "sum", logs.config("sum"))
+    header, row = (folder / "metrics.csv").read_text().splitlines()
+    lines = [f"{header},train/loss", "0,3,,,,1", "0,7,,,,1", f"{row},", ""]
+    (folder / "metrics.csv").write_text("\n".join(lines))
+    network.save(folder / "checkpoints/other.ckpt", step=step)
+    run = only(audit("run", data=write_samples(tmp_path / "val.csv", *samples)))
+    assert rules(run) == expected

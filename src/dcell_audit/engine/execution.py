@@ -18,7 +18,7 @@ from dcell_audit.files.limits import MIB
 from dcell_audit.runs.model import Job
 
 # Rough costs, in seconds, which only have to tell whether starting workers pays.
-_PER_JOB, _PER_LOG_MIB, _PER_CHECKPOINT, _PER_CHECKPOINT_MIB = 0.003, 0.04, 0.02, 0.008
+_PER_LOG, _PER_LOG_MIB, _PER_CHECKPOINT, _PER_CHECKPOINT_MIB = 0.003, 0.04, 0.02, 0.008
 _WORTH_WORKERS = 2  # seconds that they could save; starting them takes about half of one
 _MOST_WORKERS = 8  # by default; a yeast-sized replay takes a gigabyte in each
 
@@ -51,10 +51,10 @@ def _default_workers(jobs: list[Job], options: Options) -> int:
 
 
 def _cost(job: Job, replays: bool) -> float:
-    cost = _PER_JOB
+    cost = 0.0
     with suppress(OSError):
         unread = [*job.consoles, *(file.path for file in job.files if callable(file.content))]
-        cost += sum(map(os.path.getsize, unread)) / MIB * _PER_LOG_MIB
+        cost += _PER_LOG * len(unread) + sum(map(os.path.getsize, unread)) / MIB * _PER_LOG_MIB
         for path in job.checkpoints if replays else ():
             cost += _PER_CHECKPOINT + os.path.getsize(path) / MIB * _PER_CHECKPOINT_MIB
     return cost

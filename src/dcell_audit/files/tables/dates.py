@@ -24,6 +24,8 @@ def read_dates(texts: Sequence[str]) -> list[set[float]]:
 
 
 def _readings(text: str, day_first: set[bool]) -> set[float]:
+    if not text:
+        return set()
     with suppress(ValueError):
         return {_unix(datetime.fromisoformat(text))}
     with suppress(ValueError):
