@@ -3,7 +3,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 ORACLE := .oracle/bin
 
-.PHONY: demo test lint test-oracles test-wheel fixtures benchmark
+.PHONY: demo test lint test-oracles test-wheel fixtures benchmark calibrate
 
 # Status 1 is the right answer here: the fixtures include faulty runs.
 demo: .venv/installed
@@ -34,6 +34,10 @@ fixtures: .oracle/installed
 
 benchmark: .oracle/installed
 	$(ORACLE)/python benchmarks/run.py $(ARGS)
+
+# About half an hour on one core. The runs are kept, so that a second call only tests them.
+calibrate: .venv/dev-installed
+	$(BIN)/python -m calibration build/calibration $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

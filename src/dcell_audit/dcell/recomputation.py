@@ -71,6 +71,10 @@ def _add_checkpoints(
         result.files += filter(None, [fit.point.source, fit.point.samples])
         if problem := _problem(fit, has_exact):
             problems[fit.point.source] = [problem]
+        if _is_own(fit, has_exact):
+            case = cases[fit.point.part]
+            case.checkpoints.append(fit.point)
+            case.opened = replayer.latest
     good = [fit for fit in fits if fit.point.source not in problems]
     own = [fit for fit in fits if fit.point.source not in job.guessed_checkpoints]
     if not has_exact and any(fit.outcome == "other-samples" for fit in own):
@@ -88,6 +92,14 @@ def _add_checkpoints(
     result.fits += good
     result.findings += problem_findings(reported)
     result.digests = replayer.digests
+
+
+def _is_own(fit: Fit, samples_are_right: bool) -> bool:
+    """Whether the weights are the part's. Other ranks or other samples excuse a replay's miss."""
+    doubt = fit.point.doubt
+    assert doubt
+    is_excused = not (samples_are_right or (doubt.one_rank and doubt.fits_batches))
+    return fit.is_placed and (fit.outcome != "other-samples" or is_excused)
 
 
 def _problem(fit: Fit, samples_are_right: bool) -> Problem | None:

@@ -18,6 +18,7 @@ from dcell_audit.dcell.evidence import (
     config,
     console,
     date,
+    gradients,
     guard,
     logged_values,
     recomputed,
@@ -37,7 +38,7 @@ SOURCES: tuple[Source, ...] = (
     guard.testify,
 )
 # These take long, so they are heard only while no proof has decided the part.
-COSTLY_SOURCES: tuple[Source, ...] = ()
+COSTLY_SOURCES: tuple[Source, ...] = (gradients.testify,)
 
 _OF_CONFIG = {config.SWITCH: rules.AUXILIARY_MISMATCH, config.REDUCTION: rules.REDUCTION_MISMATCH}
 
@@ -177,6 +178,8 @@ def _cheapest_proof(case: Case) -> str:
         ways.append("name the commit that fixed the loss with --fixed-in")
     if not case.inputs.splits:
         ways.append("pass its validation samples with --data, so that its checkpoints are tested")
+    elif case.wants_training_samples:
+        ways.append("pass its training samples with --data as well")
     ways.append("record captures in a short rerun of the same checkout")
     return f"To settle it, {', or '.join(ways[:2])}."
 

@@ -1,6 +1,4 @@
-import json
 
-import lmdb
 import pandas as pd
 import pytest
 
@@ -8,6 +6,7 @@ from dcell_audit import UsageError, audit
 from dcell_audit.dcell.replay.splits import find_splits
 
 from helpers import logs
+from helpers.datasets import write_dataset
 from helpers.fixtures import only, rules
 from helpers.network import Network, write_run, write_samples
 
@@ -54,18 +53,6 @@ def test_a_bad_table_is_a_wrong_call(tmp_path, text, cause):
     (tmp_path / "val.csv").write_text(text)
     with pytest.raises(UsageError, match=f"val.csv: .*{cause}"):
         audit(tmp_path, data="val.csv")
-
-
-def write_dataset(folder, deleted, target, splits):
-    (folder / "processed").mkdir(parents=True)
-    with lmdb.open(str(folder / "processed/lmdb"), lock=False) as env, env.begin(write=True) as db:
-        for index, (genes, value) in enumerate(zip(deleted, target.tolist(), strict=True)):
-            genotype = {"perturbations": [{"systematic_gene_name": gene} for gene in genes]}
-            experiment = {"genotype": genotype, "phenotype": {"gene_interaction": value}}
-            db.put(str(index).encode(), json.dumps([{"experiment": experiment}]).encode())
-    for name, indices in splits.items():
-        (path := folder / "data_module_cache" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"train": [], "val": list(indices), "test": []}))
 
 
 def test_each_run_finds_its_own_samples(tmp_path):

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from dcell_audit.core.arrays import Array
 from dcell_audit.core.errors import reading
 from dcell_audit.dcell.replay.hierarchy import read_hierarchy
 from dcell_audit.dcell.replay.progress import Progress
-from dcell_audit.files.torch_archive import Archive
+from dcell_audit.files.torch_archive import Archive, Stored
 
 _FIRST_WEIGHT = re.compile(r"(.*)subsystems\.0\.linear\.weight")
 _LINEAR = "subsystems.%d.linear.weight"
@@ -47,6 +48,16 @@ class Checkpoint:
             self.hierarchy = read_hierarchy(self._archive, settings["cell_graph"], self._units)
             self.batch_size = int(settings.get("batch_size") or 0) or None
             self.progress = Progress.of(content)
+            self.optimizers: list[dict[str, Any]] = content.get("optimizer_states") or []
+
+    @cached_property
+    def tensors(self) -> dict[str, Stored]:
+        """The model's parameters and buffers, in the order of its state dict."""
+        own = (item for item in self._state.items() if item[0].startswith(self._prefix))
+        return {key.removeprefix(self._prefix): tensor for key, tensor in own}
+
+    def array(self, tensor: Stored) -> Array:
+        return self._archive.array(tensor)
 
     @property
     def digest(self) -> str:

@@ -3,6 +3,7 @@
 import json
 import threading
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -23,15 +24,15 @@ def index_files(folder: Path) -> list[Path]:
     return indexes
 
 
-def validation_indices(index_file: Path) -> list[int]:
+def split_indices(index_file: Path, split: Literal["train", "val"]) -> list[int]:
     limits.check(index_file.stat().st_size, limits.TABLE_BYTES, "bytes")
-    indices = json.loads(index_file.read_bytes()).get("val")
+    indices = json.loads(index_file.read_bytes()).get(split, [] if split == "train" else None)
     if not isinstance(indices, list):
-        raise ValueError("has no list of 'val' indices")
+        raise ValueError(f"has no list of '{split}' indices")
     return indices
 
 
-def read_split(index_file: Path) -> Samples:
+def read_records(index_file: Path, indices: list[int]) -> Samples:
     import lmdb
 
     roots = [folder.parent for folder in index_file.parents if folder.name == _CACHE]
@@ -44,7 +45,7 @@ def read_split(index_file: Path) -> Samples:
         needed = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
         if Path(records_path, "data.mdb").stat().st_size < needed:  # reading on would crash
             raise ValueError(f"{_RECORDS} is cut off")
-        for index in validation_indices(index_file):
+        for index in indices:
             stored = db.get(str(index).encode())
             if stored is None:
                 raise ValueError(f"names record {index}, which {_RECORDS} lacks")

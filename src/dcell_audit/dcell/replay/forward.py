@@ -10,6 +10,7 @@ import numpy as np
 
 from dcell_audit.core.arrays import AnyArray, Array, ranges
 from dcell_audit.dcell.replay.checkpoint import Weights
+from dcell_audit.dcell.replay.dense import dense_outputs
 from dcell_audit.dcell.replay.device import Device, Map
 from dcell_audit.dcell.replay.hierarchy import Hierarchy
 from dcell_audit.dcell.replay.layer import Layer
@@ -181,27 +182,11 @@ class Network:
     def _dense_heads(self, chunk: DenseChunk, layers: list[Layer]) -> Array:
         """Every head for every sample, [terms, samples], by plain matrix products."""
         hierarchy, device, samples = self.hierarchy, self.device, len(chunk.weights)
-        present = device.empty(len(hierarchy.gene_names), samples)
-        present[:] = 1
-        present[device.put(chunk.deletions.gene), device.put(chunk.deletions.sample)] = 0
-        outputs: dict[int, AnyArray] = {}  # [units, samples]
         heads = device.empty(len(hierarchy.units), samples)
-        for stage in hierarchy.stages:
-            for index in stage.layers:
-                terms, layer = hierarchy.layers[index], layers[index]
-                bias = device.put(layer.host_bias[:, :, None])
-                for slot, row in enumerate(hierarchy.inputs[index].starts.tolist()):
-                    term = terms[slot]
-                    below = [outputs[child] for child in hierarchy.children[term]]
-                    genes = device.rows(present, device.put(hierarchy.genes[term]))
-                    x = device.xp.concatenate([*below, genes]) if below else genes
-                    z = outputs[term] = layer.linear[row : row + len(x)].T @ x
-                    z += bias[slot]
-                    heads[term] = layer.activate_(z.T, device.put(np.array([slot])))
-                head_bias = self.arithmetic.round_(self.weights[index].head_bias.copy())
-                heads[terms] += device.put(head_bias[:, None])
-            for term in stage.spent:
-                del outputs[term]
+        for term, _, head in dense_outputs(hierarchy, layers, chunk.deletions, samples):
+            heads[term] = head
+        for terms, weights in zip(hierarchy.layers, self.weights, strict=True):
+            heads[terms] += device.put(self.arithmetic.round_(weights.head_bias.copy())[:, None])
         return device.fetch(self.arithmetic.round_(heads))
 
 

@@ -26,6 +26,7 @@ class Layer:
         gain, shift, mean, variance = weights.batch_norm[:, :, units]
         scale = gain * (1 / np.sqrt(variance + _BATCH_NORM_EPS))
 
+        self.gain = device.put(gain)
         self.parameters = device.put(np.stack([mean, scale, shift, rounded(weights.head)]))
 
     def activate_(self, sums: AnyArray, terms: AnyArray) -> AnyArray:
@@ -43,3 +44,13 @@ class Layer:
         products = sums @ head[0] if len(terms) == 1 else xp.einsum("ru,ru->r", sums, head)
         self.arithmetic.as_operand_(sums)
         return products
+
+    def activate_batches_(self, sums: AnyArray, term: int, batch_size: int) -> AnyArray:
+        """The same in training mode, unrounded, for one term's `sums` [units, samples]."""
+        xp, (_, _, shift, head) = self.device.xp, self.parameters[:, term]
+        batches = sums.reshape(len(sums), -1, batch_size)
+        batches -= xp.einsum("ubs->ub", batches)[..., None] / batch_size
+        variance = xp.einsum("ubs,ubs->ub", batches, batches) / batch_size
+        batches *= (self.gain[term][:, None] / xp.sqrt(variance + _BATCH_NORM_EPS))[..., None]
+        sums += shift[:, None]
+        return head @ xp.tanh(sums, out=sums)

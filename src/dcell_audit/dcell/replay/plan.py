@@ -88,7 +88,7 @@ def make_plan(hierarchy: Hierarchy, deletions: Deletions, weights: Array) -> Pla
 
     def chunks(samples: Array, count: int) -> list[tuple[Deletions, Array]]:
         parts = np.array_split(samples, count) if count else []
-        return [(_select(deletions, part), weights[part]) for part in parts]
+        return [(select(deletions, part), weights[part]) for part in parts]
 
     light, heavy = np.flatnonzero(~is_dense), np.flatnonzero(is_dense)
     count = 1 + int(max(len(light) / _CHUNK_SAMPLES, load[light].sum() / _CHUNK_ANNOTATIONS))
@@ -98,7 +98,7 @@ def make_plan(hierarchy: Hierarchy, deletions: Deletions, weights: Array) -> Pla
     return Plan(sparse, dense)
 
 
-def _select(deletions: Deletions, samples: Array) -> Deletions:
+def select(deletions: Deletions, samples: Array) -> Deletions:
     starts = np.searchsorted(deletions.sample, samples)
     lengths = np.searchsorted(deletions.sample, samples, side="right") - starts
     renumbered = np.repeat(np.arange(len(samples)), lengths)

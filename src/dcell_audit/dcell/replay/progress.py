@@ -9,6 +9,8 @@ class Progress:
     epoch: int
     step: int | None  # the logger step of the validation that saw these weights
     validation_batches: int | None  # on each rank
+    batches: int | None = None  # of training, on each rank, resumed parts included
+    batches_in_epoch: int = 0  # of the epoch that it was saved in
 
     @classmethod
     def of(cls, content: dict[str, Any]) -> Self:
@@ -22,4 +24,6 @@ class Progress:
         # has ended, and so is the epoch's number once the fit has.
         step, epoch = stepped - int(epochs["processed"] >= begun), min(epoch, max(begun - 1, 0))
         batches = int(loop["epoch_loop.val_loop.batch_progress"]["current"]["ready"])
-        return cls(epoch, step, batches or None)
+        trained = loop.get("epoch_loop.batch_progress")
+        counts = [int(trained[span]["ready"]) for span in ("total", "current")] if trained else []
+        return cls(epoch, step, batches or None, *counts)

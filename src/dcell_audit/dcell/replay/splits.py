@@ -1,5 +1,6 @@
 """What `--data` offers: each table, and each split of each dataset folder."""
 
+import random
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -22,6 +23,15 @@ class Split:
     def samples(self) -> Samples:
         return _read(self.path, self.changed)
 
+    def training_samples(self, most: int) -> Samples:
+        """A random draw from a dataset's training split. A table has only its one set of rows."""
+        if not self.in_dataset:
+            return self.samples()
+        with reading(self.path):
+            indices = dataset.split_indices(self.path, "train")
+            drawn = random.Random(0).sample(indices, min(most, len(indices)))
+            return dataset.read_records(self.path, sorted(drawn)) if drawn else self.samples()
+
 
 def find_splits(path: Path) -> list[Split]:
     with reading(path):
@@ -32,7 +42,9 @@ def find_splits(path: Path) -> list[Split]:
 def _split(path: Path) -> Split:
     with reading(path):
         changed = path.stat().st_mtime_ns, path.stat().st_size
-        rows = dataset.validation_indices(path) if _is_index(path) else _read(path, changed).target
+        rows = (
+            dataset.split_indices(path, "val") if _is_index(path) else _read(path, changed).target
+        )
     return Split(path, len(rows), changed)
 
 
@@ -43,4 +55,6 @@ def _is_index(path: Path) -> bool:
 @lru_cache(maxsize=8)
 def _read(path: Path, _changed: tuple[int, int]) -> Samples:
     with reading(path):
-        return dataset.read_split(path) if _is_index(path) else read_sample_table(path)
+        if _is_index(path):
+            return dataset.read_records(path, dataset.split_indices(path, "val"))
+        return read_sample_table(path)

@@ -53,6 +53,7 @@ class Replayer:
     device: str
     problems: dict[Path, list[Problem]] = field(default_factory=dict)  # by checkpoint
     digests: dict[Path, str] = field(default_factory=dict)  # of what was really evaluated
+    latest: Checkpoint | None = None  # kept, since opening a large one again takes a second
     _plans: dict[object, tuple[Plan, EpochTargets]] = field(default_factory=dict)
     _seen: set[tuple[int | None, bytes]] = field(default_factory=set)
     _checksums: list[frozenset[bytes]] = field(default_factory=list)
@@ -97,6 +98,8 @@ class Replayer:
             _log.info("%s has the weights of a checkpoint that was already replayed.", path)
             return None
         self._seen.add(identity)
+        if self.latest is None or (progress.step or 0) > (self.latest.progress.step or 0):
+            self.latest = checkpoint
         best, least = None, math.inf
         for setup in self._setups(checkpoint, logged):
             distance, found = self._evaluate(checkpoint, setup, logged)
@@ -201,7 +204,7 @@ def _refusal(hierarchy: Hierarchy, split: Split) -> Problem | None:
         samples = split.samples()
     except InputError as error:
         return Problem.of(rules.SAMPLES_UNUSABLE, error)
-    unknown = np.flatnonzero(_gene_indices(hierarchy, samples) < 0).tolist()
+    unknown = np.flatnonzero(gene_indices(hierarchy, samples) < 0).tolist()
     if len(unknown) <= _UNKNOWN_IN_DATASET * len(samples.names) * split.in_dataset:
         return None
     examples = ", ".join(samples.names[index] for index in unknown[:3])
@@ -209,13 +212,13 @@ def _refusal(hierarchy: Hierarchy, split: Split) -> Problem | None:
     return Problem(rules.UNKNOWN_GENES, split.path, f"{cause}, such as {examples}")
 
 
-def _gene_indices(hierarchy: Hierarchy, samples: Samples) -> Array:
+def gene_indices(hierarchy: Hierarchy, samples: Samples) -> Array:
     index = {name.upper(): number for number, name in enumerate(hierarchy.gene_names)}
     return np.array([index.get(name, -1) for name in samples.names], np.int64)
 
 
 def deletions(hierarchy: Hierarchy, samples: Samples) -> Deletions:
-    gene, genes = _gene_indices(hierarchy, samples)[samples.gene], len(hierarchy.gene_names)
+    gene, genes = gene_indices(hierarchy, samples)[samples.gene], len(hierarchy.gene_names)
     pairs = np.sort((samples.sample * genes + gene)[gene >= 0])
     distinct = pairs[np.diff(pairs, prepend=-1) > 0]
     return Deletions(distinct // genes, distinct % genes)
