@@ -19,7 +19,7 @@ SOURCE = ROOT / "src/dcell_audit"
         ("dcell", "core files runs any_model losses capture"),
         ("group_dro", "core files runs losses capture"),
         ("engine", "core files runs any_model dcell group_dro"),
-        ("reports", "core files"),
+        ("reports", "core files any_model dcell group_dro engine"),
     ],
 )
 def test_a_package_imports_only_those_below_it(package, allowed):

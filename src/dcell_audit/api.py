@@ -112,7 +112,7 @@ def audit(
         _check_device(device)
     rules = policy or Policy()
     rules = rules if isinstance(rules, Policy) else load_policy(Path(rules))
-    first_day = _first_day(since) if since else None
+    first_day = _first_day(since) if since is not None else None
 
     # Workers may run in another folder, so all work is done on absolute paths.
     roots, sources, elsewhere = ([Path(os.path.abspath(p)) for p in own] for own in given.values())
@@ -179,11 +179,11 @@ def _listed(results: list[RunResult], first_day: str | None) -> tuple[list[RunRe
 
 
 def _existing(paths: Paths) -> list[Path]:
-    listed = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     for path in listed:
         if not os.path.exists(path):
-            raise UsageError(f"{path} does not exist")
-    return listed
+            raise UsageError(f"{os.fspath(path) or 'an empty path'} does not exist")
+    return list(map(Path, listed))
 
 
 def _check_device(device: str) -> None:

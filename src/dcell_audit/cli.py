@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from dcell_audit.command.arguments import parser
+from dcell_audit.command.arguments import parse
 from dcell_audit.core.errors import UsageError
 
 _WRONG_CALL, _INTERRUPTED = 2, 130
@@ -12,7 +12,7 @@ _WRONG_CALL, _INTERRUPTED = 2, 130
 def main() -> None:
     # Importing and unpickling make a million objects and next to no garbage.
     gc.set_threshold(200_000, 20, 100)
-    given = parser().parse_intermixed_args()
+    given = parse(sys.argv[1:])
     try:
         from dcell_audit.command.main import run  # not before, so that --help answers at once
 

@@ -103,3 +103,34 @@ def test_without_the_client_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     with pytest.raises(UsageError, match=r"dcell-audit\[wandb\]"):
         audit("wandb://lab/dcell")
+
+
+def test_since_keeps_a_run_whose_newest_rows_did_not_come(server):
+    add(server, "gap", BROADCAST, withheld=tuple(range(22, 44)))
+    assert only(audit("wandb://lab/dcell", since="2030-01-01")).status == "affected"
+
+
+def test_a_console_part_that_was_never_uploaded_is_read_from_the_lines(server):
+    files = {"logs/output_1.log": b"", "logs/output_2.log": OTHER_WARNING.encode()}
+    server.add("a", logs.config(), logs.history(), files, lines=[BROADCAST, OTHER_WARNING])
+    assert only(audit("wandb://lab/dcell")).status == "affected"
+
+
+def test_a_rank_with_a_name_of_its_own_comes_along(server):
+    for rank, (rows, console) in enumerate([(logs.history(), OTHER_WARNING), ([], BROADCAST)]):
+        labels = {"name": f"job-rank{rank}", "group": "g"}
+        files = {"output.log": console.encode()}
+        server.add(f"r{rank}", logs.config(devices=2), rows, files, **labels)
+    assert audit("wandb://lab/dcell/r0").exit_status == 1
+
+
+def test_keys_in_names_and_under_lower_case_labels_stay_out(server, tmp_path):
+    other = "5" * 40
+    settings = logs.config() | {"wandb_api_key": other}
+    server.add("a", settings, logs.history(), {}, name=f"run {KEY}", group=KEY)
+    audit("wandb://lab/dcell").write_report("out")
+    written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert (KEY.encode() in written, other.encode() in written) == (False, False)
+    assert b"run [hidden]" in written
+    with pytest.raises(UsageError, match=r"^write a W&B path"):
+        audit(f"wandb://{KEY}@lab/dcell")

@@ -188,3 +188,17 @@ def test_a_report_of_version_1_still_renders(form):
     text = render(old, form)
     assert all(one.id in text for one in old)
     assert "about 0.0584" not in text  # its estimate, of a step that it had recomputed too
+
+
+def test_a_leaked_run_that_also_diverged_is_not_called_sound(bundled):
+    leaked = bundled["leaked"]
+    diverged = replace(
+        leaked, findings=(*leaked.findings, Finding("diverged", "NaN.", "", "undecided"))
+    )
+    assert [story.action_for(one) for one in (leaked, diverged)] == [Action.CORRECT, Action.CHECK]
+    assert "validation losses stand" not in render(result(diverged), "markdown")
+
+
+def test_an_old_reports_pass_on_a_config_is_not_called_proven():
+    old = load_report(ROOT / "tests/stored/v1/report.json")
+    assert story.action_for(old["vv9tvjfw"]) == Action.TRUSTED

@@ -1,12 +1,26 @@
 """The command's options. argparse, since a framework's import would be a fifth of a short audit."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from pathlib import Path
 
 from dcell_audit import __version__
 
 
-def parser() -> ArgumentParser:
+def parse(words: list[str]) -> Namespace:
+    """Options may stand between the paths. All that follows `--` is a path."""
+    if "--" in words:  # argparse loses this mark when it allows for options between the paths
+        at = words.index("--")
+        words = words[:at] + [f"./{w}" if w.startswith("-") else w for w in words[at + 1 :]]
+    return _parser().parse_intermixed_args(words)
+
+
+def _path(text: str) -> Path:
+    if not text:  # as from a variable that is not set
+        raise ArgumentTypeError("is empty")
+    return Path(text)
+
+
+def _parser() -> ArgumentParser:
     command = ArgumentParser(
         prog="dcell-audit",
         usage="%(prog)s PATH... [OPTIONS]",
@@ -43,7 +57,11 @@ def _add_inputs_and_outputs(command: ArgumentParser) -> None:
         metavar="DIR",
         help="Also look for checkpoints here. Repeatable.",
     )
-    add("--since", metavar="DATE", help="Leave out runs that ended before YYYY-MM-DD, or 7d ago.")
+    add(
+        "--since",
+        metavar="DATE",
+        help="Leave out runs that ended before this: YYYY-MM-DD, or a number of days such as 7d.",
+    )
     add(
         "--format",
         choices=["text", "json", "markdown", "junit"],
@@ -52,7 +70,7 @@ def _add_inputs_and_outputs(command: ArgumentParser) -> None:
     )
     add(
         "--report",
-        type=Path,
+        type=_path,
         metavar="DIR",
         help="Write the HTML, Markdown, JSON and Parquet report here.",
     )
@@ -64,7 +82,7 @@ def _add_policy(command: ArgumentParser) -> None:
     add = command.add_argument_group("policy (options override the file)").add_argument
     add(
         "--policy",
-        type=Path,
+        type=_path,
         metavar="FILE",
         help="The policy file (default: the nearest pyproject.toml with [tool.dcell-audit]).",
     )
@@ -78,7 +96,7 @@ def _add_policy(command: ArgumentParser) -> None:
         "--fixed-in", metavar="REV", help="Judge each run's commit by whether it contains this fix."
     )
     add("--repo", metavar="DIR", help="The git repository of that fix (default: this folder).")
-    add("--regime", choices=["sum", "mean"], help="The regime that DCell runs must use.")
+    add("--regime", choices=["sum", "mean"], help="The objective that DCell runs must use.")
     add("--alpha", type=float, metavar="X", help="The alpha that DCell runs must use.")
     add(
         "--require-recomputed",

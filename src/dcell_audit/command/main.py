@@ -10,8 +10,9 @@ from pathlib import Path
 
 from dcell_audit.api import Audit, audit
 from dcell_audit.core.errors import UsageError
+from dcell_audit.core.words import plural
 from dcell_audit.gate.decision import open_findings, with_acceptances
-from dcell_audit.gate.options import parse_acceptance
+from dcell_audit.gate.options import option_words, parse_acceptance
 from dcell_audit.gate.policy import SETTINGS, Policy
 from dcell_audit.gate.policy_file import (
     add_acceptances,
@@ -82,8 +83,8 @@ def _accept_current(result: Audit, reason: str, path: Path, *, is_new: bool) -> 
     if not (entries := open_findings(result, reason)):
         return result
     add_acceptances(path, entries)
-    print(printable(f"Accepted {len(entries)} findings in {path}."), file=sys.stderr)
-    command = result.command + f" --policy {shlex.quote(str(path))}" * is_new
+    print(printable(f"Accepted {plural(len(entries), 'finding')} in {path}."), file=sys.stderr)
+    command = result.command + f" {shlex.join(option_words('policy', str(path)))}" * is_new
     return replace(with_acceptances(result, entries), command=command)
 
 

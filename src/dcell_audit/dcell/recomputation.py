@@ -115,8 +115,8 @@ def _problem(fit: Fit, samples_are_right: bool) -> Problem | None:
         return Problem(rules.CHECKPOINT_UNUSABLE, point.source, cause)
     elif fit.outcome == "other-samples":
         cause = (
-            f"with {point.source.name}, {_primary_miss(fit)}. That loss is the same in every "
-            "regime, so these samples and weights are not what the run validated"
+            f"with {point.source.name}, {_primary_miss(fit)}. That loss is the same under every "
+            "objective, so these samples and weights are not what the run validated"
         )
         cause += (
             "" if point.doubt.one_rank else ", or its ranks' BatchNorm statistics differed much"

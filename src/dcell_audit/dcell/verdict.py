@@ -113,7 +113,7 @@ def _headline(
     names = listed(regime for regime in standing if regime != ROOT_ONLY)
     message = f"It optimised the {names} loss. {_reasons(quoted)}"
     unknown = [
-        rules.UNKNOWN_OBJECTIVE.finding(f"No known regime fits. {one.reason}", one.file)
+        rules.UNKNOWN_OBJECTIVE.finding(f"No known objective fits. {one.reason}", one.file)
         for one in evidence
         if not one.allows
     ][-1:]

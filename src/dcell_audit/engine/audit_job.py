@@ -66,7 +66,7 @@ def _audit(job: Job, options: Options) -> RunResult:
         job.consoles + job.shared_consoles,
     )
     run = load_job(job, VOCABULARY)
-    ended = day(run.history.ended)
+    ended = day(run.ended)
     is_old = options.since and ended and ended < options.since and not job.is_origin
     is_quiet = not (job.files or run.content.problems or any_model.warned_parts(run))
     if is_old or is_quiet:

@@ -43,7 +43,7 @@ def run_result(run: Run, judged: Judgement, inputs: tuple[InputFile, ...]) -> Ru
         inputs=inputs,
         evidence=tuple(one for n in numbers for one in judged.parts[n].evidence),
         scores=judged.scores,
-        ended=day(history.ended),
+        ended=day(run.ended),
         slurm_job=slurm_job_of(job),
         commit=next((part.commit for part in reversed(run.parts) if part.commit), None),
         curves=tuple(judged.curves),
@@ -105,9 +105,16 @@ def _changes(parts: list[PartResult]) -> list[Finding]:
     is_one = not judged or set(judged[0].regimes).intersection(*(p.regimes for p in judged))
     if is_one and len({(part.alpha, part.declared) for part in judged}) < 2:
         return []
-    each = "; ".join(f"{part_label(p).lower()} is {p.status}" for p in parts[:_PARTS_NAMED])
+    each = "; ".join(f"{part_label(p).lower()} {_settings(p)}" for p in judged[:_PARTS_NAMED])
     message = f"It was restarted or resumed with other loss settings: {each}."
     return [OBJECTIVE_CHANGED.finding(message, parts=len(parts))]
+
+
+def _settings(part: PartResult) -> str:
+    objective = f"declares {part.declared}" if part.declared else "declares no reduction"
+    if len(part.regimes) == 1:
+        objective = f"optimised {part.regimes[0]}"
+    return objective + (f" with alpha {part.alpha:g}" if part.alpha is not None else "")
 
 
 def _worth_telling(findings: list[Finding], status: Status) -> tuple[Finding, ...]:

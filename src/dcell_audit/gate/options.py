@@ -19,17 +19,23 @@ def policy_words(policy: Policy) -> list[str]:
     """Its file, if it has one, and whatever differs from that."""
     file = policy.file
     base = load_policy(file) if file else Policy()
-    words = ["--policy", file] if file else ["--no-policy"] * _finds_a_policy()
+    words = option_words("policy", file) if file else ["--no-policy"] * _finds_a_policy()
     for name in SETTINGS:
         value, option = getattr(policy, name), name.replace("_", "-")
         if value == getattr(base, name):
             continue
         is_switch = isinstance(value, bool)
-        words += [f"--{'no-' * (not value)}{option}"] if is_switch else [f"--{option}", str(value)]
+        words += (
+            [f"--{'no-' * (not value)}{option}"] if is_switch else option_words(option, str(value))
+        )
     stored = set(base.accept)
     for entry in (entry for entry in policy.accept if entry not in stored):
-        words += ["--accept", f"{entry.run}:{entry.rule}:{entry.reason}"]
+        words += option_words("accept", f"{entry.run}:{entry.rule}:{entry.reason}")
     return words
+
+
+def option_words(option: str, value: str) -> list[str]:
+    return [f"--{option}={value}"] if value.startswith("-") else [f"--{option}", value]
 
 
 def _finds_a_policy() -> bool:

@@ -4,7 +4,9 @@ from dcell_audit.core.rules import Rule
 from dcell_audit.core.status import Status
 
 POLICY_REGIME = Rule(
-    "policy-regime", Status.MISMATCH, "Retrain under the policy's regime, or accept this finding."
+    "policy-regime",
+    Status.MISMATCH,
+    "Retrain under the policy's objective, or accept this finding.",
 )
 POLICY_ALPHA = Rule(
     "policy-alpha", Status.MISMATCH, "Retrain with the policy's alpha, or accept this finding."

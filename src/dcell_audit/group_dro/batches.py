@@ -84,7 +84,7 @@ def _conclusion(misses: dict[str, list[Comparison]], compared: int) -> tuple[tup
     closest = min(misses, key=lambda regime: len(misses[regime]))
     return (), (
         f"{lead} {len(misses[closest]):,} of {compared:,} statistics differ even under the closer "
-        f"regime, {closest}. {_worst(misses, closest)}"
+        f"objective, {closest}. {_worst(misses, closest)}"
     )
 
 

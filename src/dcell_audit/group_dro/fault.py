@@ -109,7 +109,7 @@ def _unused(case: Case) -> Iterator[Finding]:
     settings = case.settings
     if settings.btl or case.leaky or not case.epochs:
         return
-    why = "without btl, PEAL applies it only while every value is positive"
+    why = "unless its btl option is on, PEAL applies it only while every value is positive"
     if any(settings.adj):
         message = f"The adjustment {settings.adj} is configured but was never applied: {why}."
         yield rules.ADJUSTMENT_IGNORED.finding(message, lowest=min(settings.adj))

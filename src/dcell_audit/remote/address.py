@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dcell_audit.core.errors import UsageError
 
 _SCHEME = re.compile(r"wandb:/+", re.IGNORECASE)  # `pathlib.Path` makes one slash of two
-_NAME = re.compile(r"(?!\.+$)[^/\\#?%:\x00-\x1f]{1,128}")  # what W&B allows
+_NAME = re.compile(r"(?!\.+$)[^/\\#?%:@\x00-\x1f]{1,128}")  # what W&B allows
 
 
 def is_address(path: object) -> bool:

@@ -5,11 +5,12 @@ from typing import Any
 
 from dcell_audit.remote.address import Address
 from dcell_audit.remote.run_facts import ServerRun, created
-from dcell_audit.runs.ranks import GROUP
+from dcell_audit.runs.ranks import GROUP, SAME_LAUNCH_SECONDS
 
 # Must outlast the client's retries. After its own 19 s it would blame a busy service instead.
 _TIMEOUT_SECONDS = 600
 _SAME_UPLOAD = timedelta(days=1)  # the ranks of an offline job are synced one after another
+_SAME_LAUNCH = timedelta(seconds=SAME_LAUNCH_SECONDS)
 
 
 class Project:
@@ -48,10 +49,16 @@ class Project:
         if (match := GROUP.fullmatch(run.group or "")) and not match[1]:
             alike = self.runs(group={"$regex": f"_{match[2]}$"})
             return [other for other in alike if abs(created(other) - created(run)) < _SAME_UPLOAD]
-        labels = {"displayName": run.name, "group": run.group}
-        given = {label: text for label, text in labels.items() if text}
-        namesakes = self.runs(**given) if given else []
-        return [other for other in namesakes if (other.group or None) == (run.group or None)]
+        if not run.group:
+            namesakes = self.runs(displayName=run.name) if run.name else []
+            return [other for other in namesakes if not other.group]
+        # Some scripts give each rank a name of its own.
+        return [
+            other
+            for other in self.runs(group=run.group)
+            if other.name == run.name
+            or (other.config == run.config and abs(created(other) - created(run)) < _SAME_LAUNCH)
+        ]
 
     def answers(self) -> bool:
         try:

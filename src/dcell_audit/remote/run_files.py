@@ -28,10 +28,10 @@ def wanted_files(run: ServerRun) -> dict[str, list[ServerFile]]:
     """The server's files that make up each file of the run's folder, by its path there."""
     wanted: dict[str, list[ServerFile]] = {}
     for file in sorted({file.name: file for file in _listed(run)}.values(), key=_in_order):
-        if not file.size:  # announced, but never uploaded
-            continue
         if _CONSOLE_PART.fullmatch(file.name):
             wanted.setdefault(CONSOLE, []).append(file)
+        elif not file.size:  # announced, but never uploaded
+            continue
         elif _PLAIN.fullmatch(file.name):
             wanted[f"files/{file.name}"] = [file]
         elif capture := _CAPTURE.fullmatch(file.name):

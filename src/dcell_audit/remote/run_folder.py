@@ -72,13 +72,14 @@ class _Update:
 
     def _fetch_console(self, parts: list[ServerFile]) -> None:
         # W&B uploads the console as a file when a job ends, and a resumed job replaces that file.
-        needs_lines = not parts or self._run.state != "finished" or self.receipt.resumed
+        has_all = parts and all(part.size for part in parts)  # one may never have been uploaded
+        needs_lines = not has_all or self._run.state != "finished" or self.receipt.resumed
         version = stamp(_version(parts), needs_lines and self._run_stamp)
         if not (path := self._stage(CONSOLE, version)):
             return
         with path.open("wb") as target:
             is_whole = not needs_lines or self._log_lines(target)
-            for part in parts:
+            for part in (part for part in parts if part.size):
                 download(part, target, self._secrets)
         self.receipt = replace(self.receipt, console_is_whole=is_whole)
 

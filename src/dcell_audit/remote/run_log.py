@@ -30,7 +30,9 @@ def _records(
     record = Record()
     head = record.run
     head.run_id, head.entity, head.project = run.id, run.entity, run.project
-    head.display_name, head.run_group = run.name or "", run.group or ""
+    head.display_name, head.run_group = (
+        secrets.hide((label or "").encode()).decode() for label in (run.name, run.group)
+    )
     if not facts.resumed:  # otherwise it may be any part's, and the metadata has the last one's
         head.git.commit = run.commit or ""
     times = [row["_timestamp"] for row in rows[:1] if "_timestamp" in row]

@@ -8,7 +8,10 @@ from dcell_audit.files import limits
 
 _HIDDEN = b"[hidden]"
 # Other people's keys. An old key is 40 hex digits like a commit, so only its label gives it away.
-_ANY_KEY = re.compile(rb"wandb_v1_\w{20,}|(?<=_KEY)([\"'\\ :=]{1,8})(?:\w+-)?[0-9a-f]{40}\b")
+_ANY_KEY = re.compile(
+    rb"wandb_v1_\w{20,}|(?<=_KEY|_key|-key)([\"'\\ :=,\n]{1,24})(?:\w+-)?[0-9a-f]{40}\b"
+)
+_CLUES = (b"wandb_v1_", b"_KEY", b"_key", b"-key")
 _LINK_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s\"']*=[^\s\"']*")  # a password, or a signature
 
 
@@ -18,7 +21,7 @@ class Secrets:
 
     def hide(self, data: bytes) -> bytes:
         data = data.replace(self._own_key, _HIDDEN) if self._own_key else data
-        if b"wandb_v1_" not in data and b"_KEY" not in data:  # far quicker than the pattern
+        if not any(clue in data for clue in _CLUES):  # far quicker than the pattern
             return data
         return _ANY_KEY.sub(rb"\1" + _HIDDEN, data)
 

@@ -30,6 +30,13 @@ _SCORES_IN_DOUBT = (
     "only if it was computed apart from the loss, from tensors of one shape."
 )
 _LEAK_STANDS = "The model, its gradients, all accuracies and the validation losses stand."
+_LEAK_ALONE = "The leak itself changes only logged training losses, but see the other findings."
+
+
+def leak_is_the_only_doubt(run: RunResult) -> bool:
+    """False if the run also diverged or contradicts itself."""
+    doubts = (f for f in run.findings if f.rule == "diverged" or f.status == Status.MISMATCH)
+    return next(doubts, None) is None
 
 
 def only_leaked(run: RunResult) -> bool:
@@ -71,7 +78,7 @@ def _scores(
             values = ["" if v is None else number(v) for v in (one.mse, one.pearson, one.loss)]
             rows.append([run.id * (named and not index), _when(run, one), *values, ", ".join(why)])
     if cite:
-        note += f" {_WHICH_EPOCH}" if rows else " These logs hold no validation MSE to quote."
+        note += f" {_WHICH_EPOCH}" if rows else " This report has no validation MSE to quote."
     if any(run.scores and run.scores.mse_metric != "val/mse" for run in runs):
         note += " Where no plain MSE was logged, the transformed one or the primary loss is shown."
     columns = ["Run", "Epoch", "val MSE", "val Pearson", "val/loss", "Why this epoch"]
@@ -151,7 +158,7 @@ def _corrected(runs: list[RunResult], named: bool) -> Table:
         [run_id * (named and len(runs) > 1), str(epoch), *(cells.get(m, "") for m in metrics)]
         for (run_id, epoch, _), cells in epochs.items()
     ]
-    note = _LEAK_STANDS
+    note = _LEAK_STANDS if all(map(leak_is_the_only_doubt, runs)) else _LEAK_ALONE
     if rows:
         note += " Each cell has the corrected value, and the logged one in brackets."
     if {run.id for run in runs} - {run_id for run_id, _, _ in epochs}:

@@ -11,9 +11,10 @@ from dcell_audit.core.results import Results, RunResult
 from dcell_audit.core.status import Status
 from dcell_audit.engine.rules import AFFECTED_ORIGIN, DIVERGED
 from dcell_audit.reports import proof, wording
-from dcell_audit.reports.consequences import only_leaked
+from dcell_audit.reports.consequences import leak_is_the_only_doubt, only_leaked
 
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z]|torch)")
+_DECLARED = "declared-objective"
 
 
 class Action(Enum):
@@ -126,8 +127,10 @@ def sections(audit: Results) -> list[Section]:
 
 
 def action_for(run: RunResult) -> Action:
+    if run.status == Status.AFFECTED and only_leaked(run):
+        return Action.CORRECT if leak_is_the_only_doubt(run) else Action.CHECK
     if run.status == Status.AFFECTED:
-        return Action.CORRECT if only_leaked(run) else Action.RETRAIN
+        return Action.RETRAIN
     if run.status == Status.UNREADABLE:
         return Action.REPAIR
     # No further evidence would clear a run that diverged or began from faulty weights.
@@ -138,6 +141,8 @@ def action_for(run: RunResult) -> Action:
         return Action.TRUSTED if run.gate == "pass" else Action.SETTLE
     if run.gate != "pass":
         return Action.POLICY
+    if run.status == Status.UNAFFECTED and any(f.rule == _DECLARED for f in run.findings):
+        return Action.TRUSTED  # in a report of version 0.1, which passed a run on its config
     return Action.SKIPPED if run.status == Status.SKIPPED else Action.FINE
 
 

@@ -39,7 +39,9 @@ def some(ids: Sequence[str], most: int) -> str:
 
 def headline(audit: Results) -> str:
     if not audit.runs:
-        return "Nothing was audited: no run was found."
+        return "Nothing was audited: no run was found" + (
+            " (see the notes)." if audit.notes else "."
+        )
     counts = Counter(run.status for run in audit.runs)
     tally = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
     lead = "Nothing was audited. " if audit.nothing_audited else ""
@@ -70,7 +72,8 @@ def amount(runs: Sequence[RunResult]) -> str:
 
 def status(run: RunResult) -> str:
     if run.gate == run.status.gate:
-        return str(run.status)
+        is_excused = run.gate == "pass" and any(found.accepted for found in run.findings)
+        return f"{run.status}{' (policy breach accepted)' * is_excused}"
     return f"{run.status} ({'accepted' if run.gate == 'pass' else 'see the policy'})"
 
 
@@ -91,10 +94,10 @@ def facts(run: RunResult) -> dict[str, str]:
     return {column: value for column, value in zip(FACT_COLUMNS, values, strict=True) if value}
 
 
-def keywords(run: RunResult) -> str:
+def keywords(run: RunResult, action: str) -> str:
     """All that a search can find the run by."""
     names = [run.id, run.name, run.slurm_job, *run.ranks, run.commit, run.started, run.ended]
-    verdict = [run.status, *run.regimes, *(found.rule for found in run.findings)]
+    verdict = [action, run.status, *run.regimes, *(found.rule for found in run.findings)]
     return " ".join(dict.fromkeys(filter(None, [*names, *verdict])))
 
 

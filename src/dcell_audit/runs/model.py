@@ -136,6 +136,12 @@ class Run:
         return chain([part.history for part in self.parts])
 
     @property
+    def ended(self) -> float | None:
+        """Unknown if some of its log could not be read, since that may be the newest part."""
+        is_whole = not any(problem.rule.status for problem in self.content.problems)
+        return self.history.ended if is_whole else None
+
+    @property
     def configs(self) -> list[Config]:
         return list({id(c): c for part in self.parts for c in part.configs}.values())
 

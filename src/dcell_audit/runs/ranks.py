@@ -11,7 +11,7 @@ from dcell_audit.runs.model import Job
 # torchcell names a group <host>-<SLURM job or a random id>_<hash of the config>.
 GROUP = re.compile(r"\S*?-(?:(\d+)|[0-9a-f-]{36})_([0-9a-f]{64})")
 # Ranks start within minutes of each other, though loading data may take one of them longer.
-_SAME_LAUNCH_SECONDS, _SAME_JOB_SECONDS = 600, 86400
+SAME_LAUNCH_SECONDS, _SAME_JOB_SECONDS = 600, 86400
 _LATEST_UPLOAD_SECONDS = 30 * 86400
 
 
@@ -58,9 +58,11 @@ def _job_keys(job: Job) -> Iterator[tuple[Hashable, float]]:
         # People reuse a name or a group, so one alone counts only for a config with several ranks.
         if (file.group and file.name) or (several and (file.group or file.name)):
             yield (settings, file.group, file.name), _SAME_JOB_SECONDS
+        if several and file.group and file.started:  # some scripts name each rank differently
+            yield (settings, "group", file.group), SAME_LAUNCH_SECONDS
         # Without SLURM each rank makes up a group of its own, and only the hash is shared.
         if (match := GROUP.fullmatch(file.group or "")) and not match[1] and file.started:
-            yield (settings, match[2]), _SAME_LAUNCH_SECONDS
+            yield (settings, match[2]), SAME_LAUNCH_SECONDS
 
 
 def _near(

@@ -31,12 +31,12 @@ def testify(case: Case) -> Testimony:
             )
             yield rules.SAMPLES_REORDERED.finding(message, point.samples, step=point.step)
             yield _evidence(case, fit, REGIMES.all, message)
-            yield Caveat("Its replay fits no regime.")
+            yield Caveat("Its replay fits no objective.")
         elif fit.outcome == "unexplained":
-            message = "The replay confirms no regime, but is too inexact to rule them all out."
+            message = "The replay confirms no objective, but is too inexact to rule them all out."
             yield rules.REPLAY_UNEXPLAINED.finding(message, point.source, step=point.step)
             yield _evidence(case, fit, REGIMES.all, message)
-            yield Caveat("Its replay fits no regime.")
+            yield Caveat("Its replay fits no objective.")
         if point.doubt and not (point.doubt.fits_batches or point.doubt.one_rank or fit.exact):
             yield Caveat(
                 f"The samples do not fill the number of batches that {point.source.name} records, "
@@ -82,7 +82,7 @@ def _distances(fit: Fit) -> str:
     elif closest in fit.regimes:
         lead = f"matches {closest} to {percent(fit.misses[closest])}"
     else:
-        lead = f"fits no regime: the closest, {closest}, is {_offset(fit, closest)}"
+        lead = f"fits no objective: the closest, {closest}, is {_offset(fit, closest)}"
     rest = listed((f"{regime} is {_offset(fit, regime)}" for regime in others), "and")
     return (
         f"the logged auxiliary loss {lead}, where {percent(fit.tolerance)} is allowed. "
@@ -95,9 +95,8 @@ def _offset(fit: Fit, regime: str) -> str:
     if distance < 1:
         return f"{percent(distance)} off"
     is_larger = fit.point.losses.auxiliary[regime] > fit.logged
-    return (
-        f"{1 + distance:,.{0 if distance > 9 else 1}f} times as {'large' if is_larger else 'small'}"
-    )
+    factor = f"{1 + distance:,.{0 if distance > 9 else 1}f}"
+    return f"{factor} times as large" if is_larger else f"1/{factor} of it"
 
 
 def _why_undecided(fit: Fit) -> str:

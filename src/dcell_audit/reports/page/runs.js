@@ -28,7 +28,7 @@
     let shown = 0;
     for (const run of runs) {
       const text = run.dataset.search.toLowerCase();
-      const matches = words.every(word => text.includes(word))
+      const matches = words.every(word => (word === "affected" ? ` ${text} `.includes(" affected ") : text.includes(word)))
         && ["", run.dataset.status].includes(status.value)
         && (withSkipped || run.dataset.status !== "skipped");
       run.classList.toggle("filtered", !matches);
