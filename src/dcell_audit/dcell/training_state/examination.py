@@ -16,6 +16,7 @@ from dcell_audit.dcell.training_state.outputs import Outputs, sample_counts, tra
 from dcell_audit.dcell.training_state.signs import Signs, score, sign_test
 from dcell_audit.dcell.training_state.training import Training
 from dcell_audit.dcell.training_state.uptake import Uptake, measure_uptake
+from dcell_audit.dcell.training_state.wording import floor_in_words, signs_in_words, uptake_in_words
 
 # `exp_avg_sq` remembers about this many steps, and the first ones are far above any floor.
 _FEWEST_STEPS = 1000
@@ -97,12 +98,9 @@ def _from_moments(
         raise CannotTell("its moments may stem from the part of the run that it resumed")
 
     uptake = measure_uptake(adam, outputs, floor.scale)
-    facts = f"{_floor_in_words(floor, own_steps)} {_signs_in_words(signs)}"
+    facts = f"{floor_in_words(floor, own_steps)} {signs_in_words(signs)}"
     if uptake.chance < _WITNESS_CHANCE:
-        facts += (
-            f" {uptake.short} of {uptake.heads} heads leave the signal in their inputs unused, "
-            f"which paired targets give with a chance of at most {uptake.chance:.1g}."
-        )
+        facts += f" {uptake_in_words(uptake)}"
     taught = _were_taught(signs, outputs, *_SIGN_CHANCES)
     pairing: tuple[str, ...] = REGIMES.all
     if _shows_broadcast(floor, uptake):
@@ -126,7 +124,7 @@ def _require(count: int, fewest: int, what: str) -> None:
 
 
 def _from_signs_alone(cause: str, outputs: Outputs, signs: Signs) -> Examination:
-    facts = f"Only the heads' weights can be tested, because {cause}. {_signs_in_words(signs)}"
+    facts = f"Only the heads' weights can be tested, because {cause}. {signs_in_words(signs)}"
     if _were_taught(signs, outputs, *_SIGN_CHANCES_ALONE):
         return Examination(PAIRED, f"{facts} The heads were trained on their own targets.")
     return Examination(REGIMES.all, f"{facts} That does not rule a broadcast out.")
@@ -170,31 +168,3 @@ def _is_met(floor: Floor, training: Training) -> bool:
 def _reduction_is_current(floor: Floor, terms: int) -> bool:
     """Whether the momentum is closer to this reduction than to the other, `terms`**2 away."""
     return floor.momentum is not None and 1 / terms < floor.momentum.over_root < terms
-
-
-def _floor_in_words(floor: Floor, steps: int) -> str:
-    words = (
-        f"After {steps:,} steps, Adam's moments give each head a weight of {floor.weight:.2g} in "
-        f"the loss, which fits a {floor.reduction}."
-    )
-    if floor.second_moment is not None:
-        words += (
-            f" Paired targets leave a floor of noise in a head's gradient: in the quietest "
-            f"{floor.quiet_heads} of {len(floor.heads)} heads, the second moment is at most "
-            f"{floor.second_moment:.2g} times that floor."
-        )
-    if floor.momentum:
-        words += (
-            f" The heads' momentum is {floor.momentum.level:.2g} times its floor, and "
-            f"{floor.momentum.over_root:.2g} times what the root's implies."
-        )
-    if not floor.is_settled:
-        words += " The first steps, or a change in clipping, still weigh on these moments."
-    return words
-
-
-def _signs_in_words(signs: Signs) -> str:
-    return (
-        f"{signs.positive} of {signs.heads} heads rise with the targets, which a broadcast gives "
-        f"with a chance of {signs.chance:.1g}."
-    )

@@ -75,8 +75,8 @@ def measure_floor(
     measured = math.sqrt(np.median(biases) / root_bias)
     reduction, weight = _reduction(measured, training.alpha, len(checkpoint.hierarchy.units) - 1)
 
-    # The floor is the least of three levels. Each is right or too high, for causes of its own: the
-    # settings miss clipping, the biases remember the first steps, and the root's is a noisy draw.
+    # The floor is the least of several levels. Each is right or too high, for causes of its own:
+    # the settings miss clipping, the biases remember the first steps, and the root's are noisy.
     accumulation = max(training.batches / adam.steps, 1)
     samples = training.batch_size * training.ranks * accumulation
     from_settings = (2 * weight) ** 2 / samples
