@@ -60,6 +60,14 @@ def test_paired_heads_that_are_too_slow_to_learn_are_not_accused():
     assert [trial for trial in trials(run, trained(run)) if trial.is_wrong] == []
 
 
+def test_larger_targets_do_not_make_paired_heads_look_idle():
+    run = scenario("mean", terms=130, signal=0.07, final_rate=1e-5)
+    checkpoint, val = Checkpoint(last_checkpoint(run)), read_sample_table(trained(run) / "val.csv")
+    for factor in (2, 3, 5, 10):  # one makes up for how much the root has overfitted
+        larger = replace(val, target=val.target * factor)
+        assert "mean" in examine(checkpoint, larger, Training.of(checkpoint, 0.3, 32, 2)).allows
+
+
 def test_signs_from_earlier_training_do_not_clear_a_broadcast():
     run = scenario("legacy", warm_start="mean", signal=0.5, steps=1000, rate=1e-7, final_rate=1e-7)
     found = examined(run)

@@ -33,7 +33,8 @@ _MOMENTUM_ALLOWANCE = 0.9  # for the error of the predicted noise
 _BELOW_ROOT = 0.5  # the control: the heads' momentum must be low next to the root's too
 _SILENT = 0.1  # of both: so low a momentum needs no second statistic
 _ROOT_SLOPE = 0.4, 1.3  # outside it, the samples' signal may not be the one that was trained on
-_PUSH_CHANCE = 0.01  # below it, the heads may be paired and merely slow
+# Heads that lean toward the targets may be paired, but slow or given targets on a larger scale.
+_LEANING_CHANCE = 0.01
 
 # For the plain signs and the adjusted ones. They are stricter where no moments stand guard.
 _SIGN_CHANCES = _PROOF_CHANCE, _WITNESS_CHANCE
@@ -103,7 +104,7 @@ def _from_moments(
         facts += f" {uptake_in_words(uptake)}"
     taught = _were_taught(signs, outputs, *_SIGN_CHANCES)
     pairing: tuple[str, ...] = REGIMES.all
-    if _shows_broadcast(floor, uptake):
+    if _shows_broadcast(floor, uptake, signs):
         pairing, finding = BROADCAST, "The heads were not trained on their own targets."
     elif not taught:
         finding = "That does not show whether the heads were trained on their own targets."
@@ -130,7 +131,7 @@ def _from_signs_alone(cause: str, outputs: Outputs, signs: Signs) -> Examination
     return Examination(REGIMES.all, f"{facts} That does not rule a broadcast out.")
 
 
-def _shows_broadcast(floor: Floor, uptake: Uptake) -> bool:
+def _shows_broadcast(floor: Floor, uptake: Uptake, signs: Signs) -> bool:
     """Two of three nearly independent statistics must say so, or one beyond all doubt."""
     second, momentum = floor.second_moment, floor.momentum
     is_quiet = floor.is_settled and second is not None and second < _QUIET
@@ -142,8 +143,8 @@ def _shows_broadcast(floor: Floor, uptake: Uptake) -> bool:
     if is_still and momentum and max(momentum.level, momentum.over_root) < _SILENT:
         return True
     least, most = _ROOT_SLOPE
-    can_judge_uptake = least < uptake.root_slope < most and uptake.push_chance > _PUSH_CHANCE
-    chance = uptake.chance if can_judge_uptake else 1
+    leans_paired = min(uptake.push_chance, signs.chance) < _LEANING_CHANCE
+    chance = uptake.chance if least < uptake.root_slope < most and not leans_paired else 1
     return is_quiet + is_still + (chance < _WITNESS_CHANCE) >= 2 or chance < _PROOF_CHANCE
 
 
