@@ -1,11 +1,9 @@
 """The audit as one call."""
 
 import os
-import re
 import shlex
-import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,13 +11,13 @@ from typing import TYPE_CHECKING
 from dcell_audit import __version__
 from dcell_audit.core.errors import UsageError
 from dcell_audit.core.results import Results, RunResult
-from dcell_audit.core.words import day
 from dcell_audit.dcell.case import Inputs
 from dcell_audit.dcell.replay.splits import find_splits
-from dcell_audit.engine.audit_job import audit_job, is_no_run, unattributed_consoles
+from dcell_audit.engine.audit_job import audit_job, unattributed_consoles
 from dcell_audit.engine.execution import run_jobs
 from dcell_audit.engine.faults import VOCABULARY
 from dcell_audit.engine.lineage import with_lineage
+from dcell_audit.engine.listing import listed_runs, parse_since, with_paths
 from dcell_audit.engine.options import Options
 from dcell_audit.files.git import Revision
 from dcell_audit.gate.decision import apply_policy, recency
@@ -112,7 +110,7 @@ def audit(
         _check_device(device)
     rules = policy or Policy()
     rules = rules if isinstance(rules, Policy) else load_policy(Path(rules))
-    first_day = _first_day(since) if since is not None else None
+    first_day = parse_since(since) if since is not None else None
 
     # Workers may run in another folder, so all work is done on absolute paths.
     roots, sources, elsewhere = ([Path(os.path.abspath(p)) for p in own] for own in given.values())
@@ -139,12 +137,12 @@ def audit(
     def shown(path: str) -> str:
         return remote.shown(path) or (os.path.relpath(path) if relative else path)
 
-    runs, notes = _listed(with_lineage(results, search.origins), first_day)
+    runs, notes = listed_runs(with_lineage(results, search.origins), first_day)
     notes += [f"{shown(str(path))} is no log and was passed over." for path in search.passed_over]
     settings = ["--since", first_day] if first_day else []
     settings += ["--device", device] * (device != "cpu") + policy_words(rules)
     found = Audit(
-        tuple(_with_paths(run, shown) for run in runs),
+        tuple(with_paths(run, shown) for run in runs),
         __version__,
         _command(addresses, given, settings),
         (*notes, *remote.notes),
@@ -153,29 +151,10 @@ def audit(
     return apply_policy(found, rules, is_partial=first_day is not None)
 
 
-def _first_day(since: date | str) -> str:
-    text = since.isoformat()[:10] if isinstance(since, date) else since.strip()
-    try:
-        if days := re.fullmatch(r"(\d{1,4})d", text):
-            return str(day(time.time() - int(days[1]) * 86400))
-        return date.fromisoformat(text).isoformat()
-    except ValueError:
-        raise UsageError(f"--since takes YYYY-MM-DD or days such as 7d, not {text!r}") from None
-
-
 def _fix(policy: Policy) -> Revision | None:
     if policy.fixed_in is None:
         return None
     return Revision.find(Path(os.path.abspath(policy.repo or ".")), policy.fixed_in)
-
-
-def _listed(results: list[RunResult], first_day: str | None) -> tuple[list[RunResult], list[str]]:
-    """The runs to report, worst first, and a note on those left out."""
-    recent = [run for run in results if not (first_day and run.ended and run.ended < first_day)]
-    old = len(results) - len(recent)
-    notes = [f"Runs that ended before {first_day} were left out: {old:,}."] if old else []
-    runs = [run for run in recent if not is_no_run(run)]
-    return sorted(runs, key=lambda run: (run.status.rank, run.id)), notes
 
 
 def _existing(paths: Paths) -> list[Path]:
@@ -202,15 +181,3 @@ def _command(addresses: list[Address], given: dict[str, list[Path]], settings: l
         for path in map(str, paths):
             words += filter(None, [option, f"./{path}" if path.startswith("-") else path])
     return shlex.join(words + settings)
-
-
-def _with_paths(run: RunResult, shown: Callable[[str], str]) -> RunResult:
-    sources = {source: shown(source) for source in {row.source for row in run.comparisons}}
-    return replace(
-        run,
-        findings=tuple(replace(f, file=f.file and shown(f.file)) for f in run.findings),
-        comparisons=tuple(replace(row, source=sources[row.source]) for row in run.comparisons),
-        evidence=tuple(replace(e, file=e.file and shown(e.file)) for e in run.evidence),
-        samples=run.samples and shown(run.samples),
-        inputs=tuple(replace(file, path=shown(file.path)) for file in run.inputs),
-    )

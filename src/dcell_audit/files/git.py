@@ -11,7 +11,7 @@ from typing import Self
 from dcell_audit.core.errors import UsageError
 
 _HASH = re.compile(r"[0-9a-f]{7,64}")
-_SECONDS = 60
+_SECONDS = 60  # git answers in milliseconds, unless a network file system hangs
 
 
 @dataclass(frozen=True)

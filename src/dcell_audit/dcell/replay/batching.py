@@ -7,7 +7,7 @@ import numpy as np
 from dcell_audit.core.arrays import Array
 from dcell_audit.runs.trainer import Trainer
 
-_MOST_RANKS = 1024
+_MOST_RANKS = 1024  # bounds the search; the real runs had four
 
 
 @dataclass(frozen=True)
