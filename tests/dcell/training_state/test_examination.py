@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from calibration.scenario import draw
 from calibration.trials import RIGHT_INPUTS, trials
 from dcell_audit.dcell.regimes import REGIMES
 from dcell_audit.dcell.replay.checkpoint import Checkpoint
@@ -61,11 +62,12 @@ def test_paired_heads_that_are_too_slow_to_learn_are_not_accused():
 
 
 def test_larger_targets_do_not_make_paired_heads_look_idle():
-    run = scenario("mean", terms=130, signal=0.07, final_rate=1e-5)
+    run = draw(2103)  # its root overfits tenfold, so the root's slope does not give the scale away
     checkpoint, val = Checkpoint(last_checkpoint(run)), read_sample_table(trained(run) / "val.csv")
-    for factor in (2, 3, 5, 10):  # one makes up for how much the root has overfitted
-        larger = replace(val, target=val.target * factor)
-        assert "mean" in examine(checkpoint, larger, Training.of(checkpoint, 0.3, 32, 2)).allows
+    larger = replace(val, target=val.target * 10)
+    found = examine(checkpoint, larger, Training.of(checkpoint, 0.3, 32, 2))
+    assert "leave the signal in their inputs unused" in found.reason
+    assert "mean" in found.allows
 
 
 def test_signs_from_earlier_training_do_not_clear_a_broadcast():
