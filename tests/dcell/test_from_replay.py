@@ -173,3 +173,15 @@ def test_a_checkpoint_past_the_end_of_the_log_shows_unlogged_training(tmp_path, 
     network.save(folder / "checkpoints/other.ckpt", step=step)
     run = only(audit("run", data=write_samples(tmp_path / "val.csv", *samples)))
     assert rules(run) == expected
+
+
+@pytest.mark.parametrize("name", ["a.ckpt", "z.ckpt"])
+def test_with_several_ranks_other_weights_of_one_step_are_not_the_runs(tmp_path, name):
+    network, other = Network(3), Network(3)
+    samples = network.samples(60)
+    write_run(tmp_path / "run", network, samples, "mean", logs.config(devices=2), ranks=2)
+    other.linear_heads[other.root].weight *= 1.2
+    other.save(tmp_path / "run/version_0/checkpoints" / name, batches=4)
+    run = only(audit("run", data=write_samples(tmp_path / "val.csv", *samples)))
+    (found,) = (f for f in run.findings if f.rule == "checkpoint-unusable")
+    assert (found.message.startswith(name), found.evidence["count"]) == (True, 1)

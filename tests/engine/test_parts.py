@@ -74,6 +74,11 @@ def test_losses_that_turn_blank_while_epochs_go_on_do_not_pass(tmp_path):
     assert (spans(only(result)), result.exit_status) == ([(9, 199), (200, 399)], 3)
 
 
+def test_a_long_pause_in_an_export_without_a_runtime_begins_a_part(tmp_path):
+    rows = logs.history(20) + logs.history(20, started=AFTER_FIX + 86400, first=20)
+    assert spans(only(audit(logs.write_export(tmp_path, rows)))) == [(9, 199), (209, 399)]
+
+
 def test_a_timestamp_of_the_scripts_own_is_no_series_of_resumes(tmp_path):
     rows = [row | {"_runtime": 0.01 * index} for index, row in enumerate(logs.history())]
     assert spans(only(audit(logs.write_export(tmp_path, rows)))) == [(9, 399)]

@@ -14,6 +14,9 @@ from dcell_audit.dcell.replay.recomputed import Recomputed
 from dcell_audit.files.capture_paths import export_captures, run_captures
 from dcell_audit.runs.model import Job
 
+_USUAL_MISS = 0.3  # other ranks' BatchNorm statistics were seen to move the primary loss by 0.2
+_CLEARLY = 10  # times as close; errors of replays with several ranks scatter by about that much
+
 
 @dataclass
 class Recomputation:
@@ -69,6 +72,9 @@ def _add_checkpoints(
     has_exact = any(fit.exact for fit in fits)
     for fit in fits:
         result.files += filter(None, [fit.point.source, fit.point.samples])
+        if problem := _stranger(fit, fits):
+            problems[fit.point.source] = [problem]
+            continue
         if problem := _problem(fit, has_exact):
             problems[fit.point.source] = [problem]
         if _is_own(fit, has_exact):
@@ -92,6 +98,25 @@ def _add_checkpoints(
     result.fits += good
     result.findings += problem_findings(reported)
     result.digests = replayer.digests
+
+
+def _stranger(fit: Fit, fits: list[Fit]) -> Problem | None:
+    """An inexact replay lets a foreign checkpoint fit too, but the run's own fit better."""
+    point = fit.point
+    if fit.exact or fit.outcome in ("other-samples", "diverged"):
+        return None
+    for other in (other for other in fits if other.point.part == point.part and other.is_placed):
+        is_rival = other.point.step == point.step and other.point.losses != point.losses
+        # Of two that fit about as well, neither can be trusted.
+        loses = is_rival and other.primary_miss < _CLEARLY * fit.primary_miss
+        is_outlier = fit.primary_miss > max(_USUAL_MISS, _CLEARLY * other.primary_miss)
+        if loses or is_outlier:
+            cause = (
+                f"{_primary_miss(fit)}, and {other.point.source.name} is "
+                f"{percent(other.primary_miss)} off, so these weights may be another attempt's"
+            )
+            return Problem(rules.CHECKPOINT_UNUSABLE, point.source, cause)
+    return None
 
 
 def _is_own(fit: Fit, samples_are_right: bool) -> bool:

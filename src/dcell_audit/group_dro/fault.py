@@ -19,7 +19,7 @@ from dcell_audit.group_dro.case import Case
 from dcell_audit.group_dro.groups import GROUPS
 from dcell_audit.group_dro.identities import MODES, check_identities, per_group
 from dcell_audit.group_dro.rules import REGIMES
-from dcell_audit.group_dro.settings import is_group_dro, read_group_dro_settings
+from dcell_audit.group_dro.settings import KEYS, is_group_dro, read_group_dro_settings
 from dcell_audit.runs.history import History
 from dcell_audit.runs.model import Run
 from dcell_audit.runs.vocabulary import Vocabulary
@@ -36,7 +36,7 @@ def metric_name(logged: str) -> str | None:
     return logged if _METRIC.fullmatch(logged) else None
 
 
-VOCABULARY = Vocabulary((metric_name,))
+VOCABULARY = Vocabulary((metric_name,), other_keys=KEYS)
 
 
 class GroupDro:

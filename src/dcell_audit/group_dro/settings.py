@@ -1,6 +1,6 @@
 """What PEAL's config says about a Group-DRO run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import msgspec
 
@@ -32,6 +32,9 @@ class GroupDroSettings:
     def would_leak(self, adj: list[float]) -> bool:
         """Whether PEAL 0.1.0 adds this adjustment to the losses that it logs."""
         return not self.btl and min(adj) > 0
+
+
+KEYS = ("adaptor_type", *(field.name for field in fields(GroupDroSettings)))
 
 
 def is_group_dro(config: Config) -> bool:

@@ -24,6 +24,8 @@ _DAY = 86400
 # about a second.
 _DOWNTIME_SECONDS = 20
 _MOST_ROWS_THAT_RESUME = 10  # a short export may have one row for each requeued job
+# Without _runtime, only a pause that no validation could explain shows that a job was down.
+_LONG_PAUSE_SECONDS, _LONG_PAUSE_ROWS = 2 * 3600, 50
 # Restarts make a few rows step back. If this share does, someone re-sorted the table.
 _JUMBLED = 0.3
 _FEWEST_TO_JUMBLE = 3
@@ -118,9 +120,9 @@ class Rows:
         return self.latest(self.axis, rows).clip(-(2**40), 2**40).astype(np.int64)
 
     def _resumes(self) -> list[int]:
-        """Rows at which W&B's own clock shows a new process."""
+        """Rows at which the clocks show a new process."""
         if not (runtime := self.columns.get(RUNTIME)):
-            return []
+            return self._after_long_pauses()
         passed, allowed = np.diff(runtime.value), _DOWNTIME_SECONDS + 2 * runtime.slack.max()
         resumed = passed < -2 * runtime.slack.max() - 1
         if clock := self.columns.get(TIMESTAMP):
@@ -129,6 +131,16 @@ class Rows:
         if resumed.sum() > max(len(resumed) / 2, _MOST_ROWS_THAT_RESUME):
             return []  # the script logs a timestamp of its own, so the two clocks are unrelated
         return list(runtime.step[1:][resumed].tolist())
+
+    def _after_long_pauses(self) -> list[int]:
+        if not (clock := self.columns.get(TIMESTAMP)) or len(clock.step) < 2:
+            return []
+        pauses = np.diff(clock.value)
+        if pauses.max() < _LONG_PAUSE_SECONDS:
+            return []
+        usual = np.median(pauses[pauses > 0])
+        is_long = pauses > max(_LONG_PAUSE_SECONDS, _LONG_PAUSE_ROWS * usual)
+        return list(clock.step[1:][is_long].tolist())
 
     def _first_rows(self, steps: dict[str, Array], known: list[int]) -> list[int]:
         """A stretch also begins wherever a metric goes back to an earlier step."""

@@ -21,7 +21,7 @@ def testify(case: Case) -> Testimony:
     alpha = case.identity.alpha
     if not case.checkpoints or not alpha or case.identity.has_auxiliary is False:
         return
-    point = max(case.checkpoints, key=lambda one: one.step)
+    point = max(case.checkpoints, key=lambda one: (one.step, one.source.stat().st_size))
     try:
         with reading(point.source):
             found, split = _examine(case, point, alpha)

@@ -35,6 +35,7 @@ _log = logging.getLogger(__name__)
 _UNKNOWN_IN_DATASET = 0.05
 # Copies differ only in a few scores of Lightning's callbacks. Other weights differ in thousands.
 _MANY_TENSORS, _NO_WEIGHTS = 1000, 30
+_WITH_OPTIMIZER = 1.5  # times the size; Adam's two moments triple it
 
 
 class _Setup(NamedTuple):
@@ -55,7 +56,7 @@ class Replayer:
     digests: dict[Path, str] = field(default_factory=dict)  # of what was really evaluated
     latest: Checkpoint | None = None  # kept, since opening a large one again takes a second
     _plans: dict[object, tuple[Plan, EpochTargets]] = field(default_factory=dict)
-    _seen: set[tuple[int | None, bytes]] = field(default_factory=set)
+    _seen: dict[tuple[int | None, bytes], int] = field(default_factory=dict)  # with the file's size
     _checksums: list[frozenset[bytes]] = field(default_factory=list)
     _favourite: _Setup | None = None
 
@@ -94,10 +95,11 @@ class Replayer:
             return None
         # A run saves its last weights under up to three names. A restart saves others at that step.
         identity = progress.step, b"".join(layer.head.tobytes() for layer in checkpoint.weights)
-        if identity in self._seen:
+        size = path.stat().st_size  # a copy with the optimizer's state is worth a second replay
+        if size < _WITH_OPTIMIZER * self._seen.get(identity, 0):
             _log.info("%s has the weights of a checkpoint that was already replayed.", path)
             return None
-        self._seen.add(identity)
+        self._seen[identity] = size
         if self.latest is None or (progress.step or 0) > (self.latest.progress.step or 0):
             self.latest = checkpoint
         best, least = None, math.inf

@@ -45,9 +45,9 @@ def scan(path: Path, vocabulary: Vocabulary) -> list[RunFile]:
         for record in records(path):
             if run is None and record.HasField("run"):
                 run = record.run
-                update_config(entries, run.config)
+                update_config(entries, run.config, vocabulary.may_hold_setting)
             elif record.HasField("config"):
-                update_config(entries, record.config)
+                update_config(entries, record.config, vocabulary.may_hold_setting)
             elif record.HasField("environment"):
                 slurm = {pair.key: pair.value for pair in record.environment.slurm}
                 slurm_job = slurm.get("job_id", slurm_job)
@@ -144,6 +144,7 @@ class _Log:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.columns = HistoryColumns(vocabulary)
+        self._wanted = vocabulary.may_hold_setting
         self.configs: dict[int, dict[str, Any]] = {0: {}}  # by the first row under each
         self.project: str | None = None
         self.started: float | None = None
@@ -196,5 +197,5 @@ class _Log:
     def _configure(self, change: Any, *, only_if_changed: bool = False) -> None:
         before = next(reversed(self.configs.values()))
         after = dict(before)
-        if update_config(after, change) and not (only_if_changed and after == before):
+        if update_config(after, change, self._wanted) and not (only_if_changed and after == before):
             self.configs[self.columns.rows] = after

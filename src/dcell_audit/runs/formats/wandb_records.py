@@ -1,7 +1,7 @@
 """The records of a `.wandb` file, as far as an audit reads them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -60,8 +60,11 @@ def key_of(item: Any) -> str:
     return item.key or ".".join(item.nested_key)
 
 
-def update_config(config: dict[str, Any], change: Any) -> bool:
-    """Apply a config record. Returns whether it held anything but W&B's own notes."""
+def update_config(config: dict[str, Any], change: Any, wanted: Callable[[str], bool]) -> bool:
+    """Apply a config record, keeping the `wanted` keys.
+
+    Returns whether it held anything but W&B's own notes.
+    """
     removed, updated = (
         [item for item in items if not key_of(item).startswith("_wandb")]
         for items in (change.remove, change.update)
@@ -71,5 +74,10 @@ def update_config(config: dict[str, Any], change: Any) -> bool:
     for replaced in [old for old in config if old in keys or old.startswith(sections)]:
         del config[replaced]
     for item in updated:
-        config.update(flatten({key_of(item): json.loads(item.value_json or b"null")}))
+        entries = flatten({key_of(item): json.loads(item.value_json or b"null")})
+        config.update((k, v) for k, v in entries.items() if wanted(k) or _may_be_section(v))
     return bool(keys)
+
+
+def _may_be_section(value: object) -> bool:
+    return isinstance(value, str) and value.startswith("{")
