@@ -69,7 +69,8 @@ def _set_progress(content, epoch, steps):
     content["epoch"], content["global_step"] = epoch, steps
     loop = content["loops"]["fit_loop"]
     loop["epoch_loop.state_dict"]["_batches_that_stepped"] = steps
-    loop["epoch_progress"]["current"]["processed"] = epoch + 1
+    loop["epoch_progress"]["current"].update(ready=epoch + 1, processed=epoch + 1)
+    loop["epoch_loop.batch_progress"]["total"]["ready"] = steps
     loop["epoch_loop.val_loop.batch_progress"]["current"]["ready"] = _BATCHES_PER_RANK
     for optimizer in content.get("optimizer_states", []):
         for moments in optimizer["state"].values():

@@ -37,7 +37,7 @@ _GROUPS: dict[str, Callable[[Trial], bool]] = {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m calibration", description=__doc__)
     parser.add_argument("folder", type=Path, help="where the runs are kept, and found again")
-    parser.add_argument("--first-seed", type=int, default=2000, help="lower ones set the method")
+    parser.add_argument("--first-seed", type=int, default=3000, help="lower ones set the method")
     parser.add_argument("--runs", type=int, default=110)
     parser.add_argument("--yeast", action="store_true", help="add two runs of 2,655 terms")
     args = parser.parse_args()

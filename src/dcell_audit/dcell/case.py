@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dcell_audit.core.evidence import Evidence, Strength
 from dcell_audit.core.results import Finding
@@ -12,11 +12,13 @@ from dcell_audit.dcell.fit import Fit
 from dcell_audit.dcell.identity import Identity, check_identity
 from dcell_audit.dcell.log import Log
 from dcell_audit.dcell.regimes import REGIMES
-from dcell_audit.dcell.replay.checkpoint import Checkpoint
 from dcell_audit.dcell.replay.recomputed import Objection, Recomputed
 from dcell_audit.dcell.replay.splits import Split
 from dcell_audit.files.git import Revision
 from dcell_audit.runs.model import Part
+
+if TYPE_CHECKING:
+    from dcell_audit.dcell.replay.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Case:
     fits: list[Fit] = field(default_factory=list)  # the recomputed steps that are this part's
     # The replayed checkpoints that are this part's, even if the replay missed, and one still open.
     checkpoints: list[Recomputed] = field(default_factory=list)
-    opened: Checkpoint | None = None
+    opened: "Checkpoint | None" = None
     wants_training_samples: bool = False  # a source had only those of validation
     objections: list[Objection] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)  # a source adds what else it has read

@@ -12,13 +12,12 @@ from dcell_audit.core.status import Status
 from dcell_audit.core.weighing import Verdict, weigh
 from dcell_audit.core.words import listed
 from dcell_audit.dcell import rules
-from dcell_audit.dcell.case import Case, Caveat, Source
+from dcell_audit.dcell.case import Case, Caveat, Source, Testimony
 from dcell_audit.dcell.evidence import (
     commit,
     config,
     console,
     date,
-    gradients,
     guard,
     logged_values,
     recomputed,
@@ -37,8 +36,18 @@ SOURCES: tuple[Source, ...] = (
     recomputed.testify,
     guard.testify,
 )
+
+
+def _training_state(case: Case) -> Testimony:
+    if not case.checkpoints:  # an audit of logs alone is spared the import
+        return ()
+    from dcell_audit.dcell.evidence import gradients
+
+    return gradients.testify(case)
+
+
 # These take long, so they are heard only while no proof has decided the part.
-COSTLY_SOURCES: tuple[Source, ...] = (gradients.testify,)
+COSTLY_SOURCES: tuple[Source, ...] = (_training_state,)
 
 _OF_CONFIG = {config.SWITCH: rules.AUXILIARY_MISMATCH, config.REDUCTION: rules.REDUCTION_MISMATCH}
 

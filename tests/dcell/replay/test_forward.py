@@ -25,7 +25,7 @@ def check(tmp_path, network, sizes, precision="float32", count=61, batching=(8, 
     targets = epoch_targets(target.numpy(), Batching(*batching))
     made = plan.make_plan(checkpoint.hierarchy, deletions, targets.weights)
     result = evaluate(checkpoint.hierarchy, checkpoint.weights, made, targets, precision, on)
-    got = {regime: float(result.errors.auxiliary(regime)) for regime in ("sum", "mean", "legacy")}
+    got = {regime: float(result.errors.auxiliary(regime)) for regime in literal.REGIMES}
     heads = network.heads(deleted, precision)
     expected = literal.validation_epoch(heads, target, network.root, *batching)
     got["primary"] = float(result.errors.primary)

@@ -106,17 +106,18 @@ def _from_moments(
     pairing: tuple[str, ...] = REGIMES.all
     if _shows_broadcast(floor, uptake, signs):
         pairing, finding = BROADCAST, "The heads were not trained on their own targets."
+        finding += " What they know of the targets stems from earlier training." * taught
     elif not taught:
-        finding = "That does not show whether the heads were trained on their own targets."
-    elif _is_met(floor, training):
+        finding = "It does not show whether the heads were trained on their own targets."
+    elif _is_met(floor, training) and not _has_stopped(floor, uptake):
         pairing, finding = PAIRED, "The heads were trained on their own targets."
     else:
-        finding = "The heads learned their targets, but perhaps in earlier training."
+        finding = "The heads learned their targets at some time, but may not all see them now."
     allows = tuple(regime for regime in BY_REDUCTION[floor.reduction] if regime in pairing)
     statistic = "lowest second moment of a head's weights"
     heads = HeadTest(statistic, floor.heads, floor.root) if floor.heads else None
     is_suspect = floor.second_moment is not None and floor.second_moment < _AT_FLOOR
-    return Examination(allows, f"{facts} {finding}", heads, is_suspect)
+    return Examination(allows, f"{finding} {facts}", heads, is_suspect)
 
 
 def _require(count: int, fewest: int, what: str) -> None:
@@ -127,8 +128,8 @@ def _require(count: int, fewest: int, what: str) -> None:
 def _from_signs_alone(cause: str, outputs: Outputs, signs: Signs) -> Examination:
     facts = f"Only the heads' weights can be tested, because {cause}. {signs_in_words(signs)}"
     if _were_taught(signs, outputs, *_SIGN_CHANCES_ALONE):
-        return Examination(PAIRED, f"{facts} The heads were trained on their own targets.")
-    return Examination(REGIMES.all, f"{facts} That does not rule a broadcast out.")
+        return Examination(PAIRED, f"The heads were trained on their own targets. {facts}")
+    return Examination(REGIMES.all, f"It does not rule a broadcast out. {facts}")
 
 
 def _shows_broadcast(floor: Floor, uptake: Uptake, signs: Signs) -> bool:
@@ -164,6 +165,12 @@ def _is_met(floor: Floor, training: Training) -> bool:
     least, most = _MOMENTUM_AT_FLOOR
     is_noisy = momentum is not None and momentum.over_biases > least and momentum.whole_level < most
     return training.from_scratch or is_noisy
+
+
+def _has_stopped(floor: Floor, uptake: Uptake) -> bool:
+    """Whether both statistics of the last few steps speak against what the heads once learned."""
+    is_low = floor.momentum is not None and floor.momentum.over_root < _BELOW_ROOT
+    return is_low and uptake.chance < _PROOF_CHANCE
 
 
 def _reduction_is_current(floor: Floor, terms: int) -> bool:

@@ -13,8 +13,8 @@ def floor_in_words(floor: Floor, steps: int) -> str:
     if floor.second_moment is not None:
         words += (
             f" Paired targets leave a floor of noise in a head's gradient: in the quietest "
-            f"{floor.quiet_heads} of {len(floor.heads)} heads, the second moment is at most "
-            f"{floor.second_moment:.2g} times that floor."
+            f"{floor.quiet_heads} of {len(floor.heads)} comparable heads, the second moment "
+            f"is at most {floor.second_moment:.2g} times that floor."
         )
     if floor.momentum:
         words += (
