@@ -35,7 +35,7 @@ fixtures: .oracle/installed
 benchmark: .oracle/installed
 	$(ORACLE)/python benchmarks/run.py $(ARGS)
 
-# About half an hour on one core. The runs are kept, so that a second call only tests them.
+# About 15 minutes. The runs are kept, so that a second call only tests them.
 calibrate: .venv/dev-installed
 	$(BIN)/python -m calibration build/calibration $(ARGS)
 
