@@ -14,6 +14,7 @@ import dcell_audit
 from dcell_audit.dcell.replay.checkpoint import Checkpoint
 
 _API = "import dcell_audit; dcell_audit.audit(sys.argv[1], data=sys.argv[2:])"
+_REPEATS = 15  # the time to get fresh memory varies much on a virtual machine
 
 
 def run(work, options):
@@ -30,11 +31,15 @@ def peers(checkpoint, table):
 
 def yeast_sized(work, folder):
     table, checkpoint = folder / "val.csv", next(folder.rglob("last.ckpt"))
-    theirs, ours = peers(checkpoint, table), command(folder, "--data", table)
+    theirs, ours = peers(checkpoint, table), command(folder, "--data", table, repeats=_REPEATS)
     torchcell = "torchcell", theirs["torchcell"]
     row("Yeast-sized, command", ours, *torchcell)
     row("Yeast-sized, command", ours, "vectorised", theirs["fast_gather"])
-    row("Yeast-sized, script with the API", script(_API, folder, table), *torchcell)
+    row(
+        "Yeast-sized, script with the API",
+        script(_API, folder, table, repeats=_REPEATS),
+        *torchcell,
+    )
     warm = call(lambda: dcell_audit.audit(folder, data=table), 3)
     row("Yeast-sized, API after imports", warm, *torchcell)
     row("Yeast-sized, logs only (6 MB of hparams.yaml)", command(folder))
@@ -67,9 +72,9 @@ def full_checkpoints(work):
     table = yeast_runs.trained(work) / "val.csv"
     full = yeast_runs.stretched(work, "yeast-full", 1)
     bare = yeast_runs.stretched(work, "yeast-weights-only", 1, optimizer=False)
-    ours, replay = (command(folder, "--data", table) for folder in (full, bare))
+    ours, replay = (command(folder, "--data", table, repeats=_REPEATS) for folder in (full, bare))
     row("Gradient test on a full checkpoint, command", ours, "weights only", replay)
-    through_api = [script(_API, folder, table, repeats=3) for folder in (full, bare)]
+    through_api = [script(_API, folder, table) for folder in (full, bare)]
     row("The same, script with the API", through_api[0], "weights only", through_api[1])
 
     count = yeast_runs.RUNS * yeast_runs.CHECKPOINTS

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from itertools import zip_longest
 
+import numpy as np
+
 Shape = tuple[int, ...]
 
 RARE_BYTE = b"z"  # every warning has it, and most other lines do not
@@ -41,7 +43,7 @@ class Broadcast:
 def first_broadcast(text: bytes, offset: int) -> Broadcast | None:
     """`offset` is where the text begins in its console."""
     is_coloured = b"\x1b" in text  # rich colours each bracket by itself
-    if not ((is_coloured or (_CLUE in text and _may_expand(text))) and _expanding(text)):
+    if not ((is_coloured or _may_expand(text)) and _expanding(text)):
         return None
     # The shortest start of the text that holds the warning ends inside it.
     low, high = 0, len(text)
@@ -56,14 +58,25 @@ def first_broadcast(text: bytes, offset: int) -> Broadcast | None:
 
 
 def _may_expand(text: bytes) -> bool:
-    """A quick no for text that only repeats one harmless warning, as it may on every step."""
+    """A quick no for text without a warning, or with one harmless warning on every step."""
+    if not (clues := _count_clues(text)):
+        return False
     plain = _PLAIN_SHAPES.search(text)
     if not plain or expands(_shape(plain[1]), _shape(plain[2])):
         return True
     start, end = plain.start(), text.rfind(plain[0]) + len(plain[0])
-    if text.count(_CLUE, start, end) != 2 * text.count(plain[0], start, end):
+    clues -= _count_clues(text[:start]) + _count_clues(text[end:])
+    if clues != 2 * text.count(plain[0], start, end):
         return True
     return bool(_expanding(text[:start]) or _expanding(text[end:]))
+
+
+def _count_clues(text: bytes) -> int:
+    """As `text.count(_CLUE)`, several times faster."""
+    values = np.frombuffer(text, np.uint8)
+    closes = values == _CLUE[1]
+    pairs = closes[1:-1] & closes[2:]
+    return int(np.count_nonzero(pairs & (values[:-2] == _CLUE[0]))) if pairs.any() else 0
 
 
 def _expanding(text: bytes) -> list[tuple[Shape, Shape]]:
