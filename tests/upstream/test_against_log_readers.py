@@ -18,7 +18,7 @@ def test_wandb_logs_read_as_wandb_reads_them(path, monkeypatch):
     inspect = [Path(sys.executable).with_name("wandb"), "leet", "inspect", "--json", path]
     records = map(json.loads, subprocess.check_output(inspect).splitlines())
     rows = [record["history"]["item"] for record in records if record["type"] == "history"]
-    history = wandb_log.load(path).history
+    history = wandb_log.load(path, VOCABULARY).parts[0].history
     for metric in ("train/loss", "val/auxiliary_loss"):
         (series,) = history.aligned(metric)
         expected = [(row["trainer/global_step"], row[metric]) for row in rows if metric in row]
