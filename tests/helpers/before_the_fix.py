@@ -13,12 +13,12 @@ import problems
 import torch
 import upstream
 from lightning.pytorch.loggers import CSVLogger
-from torch_geometric.loader import DataLoader
 
 from dcell_audit import WrongObjective
 from dcell_audit.capture.lightning import CaptureLoss
 
 from helpers import logs
+from helpers.torchcell_training import data_loaders, regression_task
 
 FixedLoss = upstream.torchcell("losses.dcell").DCellLoss
 MODELS = {"DCell": "models.dcell", "DCellOpt": "models.dcell_opt"}
@@ -51,21 +51,8 @@ def train(folder, model, loss, callbacks, **options):
     network = getattr(upstream.torchcell(MODELS[model]), model)(graph)
     if isinstance(loss, OldLoss):
         network.register_forward_hook(forget_root_key)
-    task = upstream.torchcell("trainers.int_dcell").RegressionTask(
-        network,
-        graph,
-        {"type": "AdamW", "lr": 1e-3},
-        {"type": "ReduceLROnPlateau"},
-        loss_func=loss,
-        clip_grad_norm=True,
-        plot_every_n_epochs=10**6,
-        device="cpu",
-    )
-    follow = ["perturbation_indices", "go_gene_strata_state"]
-    loaders = [
-        DataLoader(problems.as_graphs(graph, samples), 16, follow_batch=follow)
-        for samples in (problem.train, problem.val)
-    ]
+    task = regression_task(network, graph, loss, clip_grad_norm=True)
+    loaders = data_loaders(problem, graph)
     logger = CSVLogger(folder)
     logger.log_hyperparams(logs.config("mean", devices=options.get("devices", 1)))
     options |= {"max_epochs": 1, "log_every_n_steps": 3, "enable_checkpointing": False}

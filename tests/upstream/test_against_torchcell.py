@@ -6,13 +6,13 @@ import upstream
 import wandb
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from literal_losses import Witnessed
-from torch_geometric.loader import DataLoader
 
 import dcell_audit
 from dcell_audit.capture.lightning import CaptureLoss
 
 from helpers import logs, network
 from helpers.fixtures import only
+from helpers.torchcell_training import BATCH_SIZE, data_loaders, regression_task
 
 TorchcellLoss = upstream.torchcell("losses.dcell").DCellLoss
 
@@ -43,21 +43,9 @@ def train(loss, logger, callbacks=(), only_validate=None, **options):
     torch.manual_seed(0)
     problem = problems.small(1, 96, 40)
     graph = problem.cell_graph()
-    task = upstream.torchcell("trainers.int_dcell").RegressionTask(
-        upstream.torchcell("models.dcell").DCell(graph),
-        graph,
-        {"type": "AdamW", "lr": 1e-3},
-        {"type": "ReduceLROnPlateau"},
-        batch_size=16,
-        loss_func=loss,
-        plot_every_n_epochs=10**6,
-        device="cpu",
-    )
-    follow = ["perturbation_indices", "go_gene_strata_state"]
-    loaders = [
-        DataLoader(problems.as_graphs(graph, samples), 16, follow_batch=follow)
-        for samples in (problem.train, problem.val)
-    ]
+    model = upstream.torchcell("models.dcell").DCell(graph)
+    task = regression_task(model, graph, loss, batch_size=BATCH_SIZE)
+    loaders = data_loaders(problem, graph)
     options = {"max_epochs": 2, "log_every_n_steps": 3, "accelerator": "cpu", **options}
     trainer = lightning.Trainer(logger=logger, callbacks=list(callbacks), **options)
     if only_validate:
