@@ -1,4 +1,6 @@
 import gzip
+import io
+import logging
 import re
 import textwrap
 import tracemalloc
@@ -6,6 +8,8 @@ import warnings
 
 import pytest
 import torch
+from rich.console import Console
+from rich.logging import RichHandler
 
 from dcell_audit import Acceptance, Policy, audit
 from dcell_audit.runs.console import Scanner, read_console
@@ -87,6 +91,39 @@ def test_one_warning_among_many_harmless_ones(disguise, place):
     assert scanned(text.encode()).target == (16, 1)
 
 
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_the_warning_as_richs_log_handler_prints_it(is_terminal):
+    for width in range(70, 250, 3):
+        console = Console(file=io.StringIO(), width=width, force_terminal=is_terminal)
+        text = warning().replace(torch.__path__[0], "/env/torch")
+        record = logging.LogRecord("py.warnings", 30, "/lib/warnings.py", 109, text, (), None)
+        RichHandler(console=console).emit(record)
+        assert scanned(console.file.getvalue().encode()).target == (16, 1), width
+
+
+GARBLED = {
+    "cut off": lambda t: t[: t.index("input size")] + "\n",
+    "without its start": lambda t: t[t.index("input size") :],
+    "progress bar within": lambda t: t.replace("that is", "that\rEpoch 0: 3%| 1/30 is"),
+    "another within": lambda t: t.replace("that is", f"that{warning((1,), ())}is"),
+    "not at all": lambda t: "",
+}
+
+
+@pytest.mark.parametrize("how", GARBLED)
+@pytest.mark.parametrize(
+    "filler", ["Epoch 1: 50%\n" * 20, warning((1,), ())], ids=["bars", "harmless"]
+)
+def test_a_garbled_warning_is_noticed_wherever_it_stands(how, filler, tmp_path):
+    for place in (0, 1, 4, 20, 36, 39, 40):
+        text = filler * place + GARBLED[how](warning()) + filler * (40 - place)
+        for size in (97, 1000, 3001, len(text)):
+            scanner = Scanner()
+            for at in range(0, len(text), size):
+                scanner.feed(text[at : at + size].encode())
+            assert scanner.console(tmp_path).garbled == (how != "not at all"), (place, size)
+
+
 def test_a_large_console_is_scanned_in_flat_memory_and_the_line_is_given(tmp_path):
     (path := tmp_path / "slurm-1.out").write_text("torch.Size([3]) step\n" * 2_000_000 + warning())
     tracemalloc.start()
@@ -113,13 +150,14 @@ def with_console(folder, before, after=END, run="a", settings=None, rows=None, *
         ("x.py:3: UserWarning: careful\n", "done\n", "unaffected"),
         (warning((1,), ()), END, "unaffected"),
         (OTHER + warning(), END, "affected"),
+        (OTHER, END + GARBLED["cut off"](warning()), "consistent"),
         (START, END, "consistent"),
         ("x.py:3: FutureWarning: soon\n", END, "consistent"),
         ("train.py:12: loading data\n", END, "consistent"),
         (OTHER, "", "consistent"),
         ("data.py:1: UserWarning: before the filter\n" + START, END, "consistent"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_silence_clears_only_where_the_warning_would_show(tmp_path, before, after, expected):
     with_console(tmp_path, before, after)
@@ -197,11 +235,11 @@ def test_a_log_of_several_runs_accuses_the_job_and_lets_none_pass_on_trust(tmp_p
     assert gates == {"slurm-1922684.out": "fail", "a": "undecided", "b": "undecided"}
 
 
-def test_a_warning_that_the_runs_own_console_lacks_is_of_other_training(tmp_path):
+def test_a_warning_that_the_runs_own_console_lacks_accuses_the_file_and_clears_no_run(tmp_path):
     with_console(tmp_path, START + OTHER, group=GROUP)
     (tmp_path / "slurm-1922684.out").write_text(START + OTHER + END + START + warning())
     statuses = {run.id: run.status for run in audit(tmp_path)}
-    assert statuses == {"slurm-1922684.out": "affected", "a": "unaffected"}
+    assert statuses == {"slurm-1922684.out": "affected", "a": "inconclusive"}
 
 
 def test_warnings_of_one_fit_clear_no_other_in_the_same_log(tmp_path):

@@ -28,7 +28,7 @@ def shared_warnings(part: Part, number: int, regimes: Regimes) -> list[Evidence]
             Strength.OBSERVED,
             regimes.all,
             part.steps,
-            f"{describe_warning(console)} Other training wrote to that file too.",
+            f"{describe_warning(console)} It may be that of other training in the same job.",
             number,
             str(console.path),
         )
@@ -55,7 +55,7 @@ def silence_evidence(part: Part, number: int, regimes: Regimes) -> Evidence | No
         return None
     own = [console for console in part.consoles if not console.shared]
     witness = next((c for c in own if c.other_warning and c.covers_start), None)
-    doubt = _why_silence_proves_nothing(own, witness, part)
+    doubt = _unexplained_warning(part) or _why_silence_proves_nothing(own, witness, part)
     if witness and not doubt:
         allows = regimes.valid
         reason = (
@@ -66,6 +66,18 @@ def silence_evidence(part: Part, number: int, regimes: Regimes) -> Evidence | No
         allows, reason = regimes.all, f"The console has no warning of a broadcast, but {doubt}."
     file = str((witness or part.consoles[0]).path)
     return Evidence(SOURCE, Strength.OBSERVED, allows, part.steps, reason, number, file)
+
+
+def _unexplained_warning(part: Part) -> str | None:
+    for console in part.consoles:
+        if console.garbled:
+            return (
+                f"{console.path.name} has a warning about a target's size that is cut off or "
+                "mixed with other output, so its shapes cannot be read"
+            )
+        if console.unclaimed:
+            return f"{console.path.name} of the same job has one, and no other run explains it"
+    return None
 
 
 def _why_silence_proves_nothing(

@@ -2,17 +2,18 @@
 
 import gzip
 import re
+import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from dcell_audit.files import limits
-from dcell_audit.runs.shape_warning import RARE_BYTE, Broadcast, first_broadcast
+from dcell_audit.runs.shape_warning import RARE_BYTE, Broadcast, is_garbled, search
 
 # Small enough to stay in the cache between reading and searching.
 _CHUNK = limits.MIB // 4
-# More than a wrapped warning and its next line, so that none is lost between two chunks.
+# More than twice the margin for a cut warning, so that none is lost between two chunks.
 _OVERLAP = 2048
 # A trainer announces itself and warns at its start. The patterns for that are too slow for more.
 _OPENING = 2 * limits.MIB
@@ -29,6 +30,7 @@ _EPOCH = re.compile(
 )
 _STOPPED = re.compile(rb"Trainer\.fit. stopped(?:: .max_epochs=(\d{1,9}))?")
 _ENDING = 2**16  # holds the last epoch's line, even behind a traceback
+_LONGEST_QUOTATION = 100
 _RESUMED = b"Restoring states from the checkpoint"
 # torch's warning is a UserWarning, so only another of those shows that it was not filtered out.
 # Lightning prints its own without their category; its deprecations are of another.
@@ -42,6 +44,7 @@ _OTHER_WARNING = re.compile(
 class Console:
     path: Path
     broadcast: Broadcast | None = None  # the first
+    garbled: bool = False  # it has a warning about shapes that cannot be read
     other_warning: str | None = None  # shows that warnings were on as training began
     unwatched_fits: bool = False  # of several trainers, some showed no other warning
     covers_start: bool = False
@@ -51,6 +54,7 @@ class Console:
     shared: bool = False  # it may not be of this part or this rank, so its silence proves nothing
     inline: bool = False  # it lies within the run's own log, so it is of that very process
     of_others: bool = False  # other runs wrote to it too, so a warning may be theirs
+    unclaimed: bool = False  # no other run of the audit can have printed its warning
 
 
 class Scanner:
@@ -58,6 +62,7 @@ class Scanner:
 
     def __init__(self) -> None:
         self.broadcast: Broadcast | None = None
+        self._garbled = False
         self._opening = b""
         self._tail = b""
         self._ending = b""
@@ -68,7 +73,8 @@ class Scanner:
             self._opening += piece
         # Looking for one rare byte is ten times as fast as looking for a word.
         if not self.broadcast and (RARE_BYTE in piece or RARE_BYTE in self._tail):
-            self.broadcast = first_broadcast(self._tail + piece, self._seen - len(self._tail))
+            self.broadcast, garbled = search(self._tail + piece, self._seen - len(self._tail))
+            self._garbled |= garbled
         self._seen += len(piece)
         self._tail = (self._tail + piece[-_OVERLAP:])[-_OVERLAP:]
         self._ending = self._ending[-_ENDING:] + piece if len(piece) < _ENDING else piece
@@ -93,13 +99,24 @@ class Scanner:
         return Console(
             path,
             self.broadcast,
-            other[0].partition(b": ")[2][:100].decode(errors="replace") if other else None,
+            self._garbled or self._garbled_at_an_end(),
+            _quotation(other[0]) if other else None,
             unwatched_fits=not all(others),
             covers_start=from_start or bool(began),
             covers_training=bool(stopped or epochs),
             last_epoch=max(epochs, default=None),
             resumed=_RESUMED in opening,
         )
+
+    def _garbled_at_an_end(self) -> bool:
+        is_whole = self._seen <= _OVERLAP
+        at_start = is_garbled(self._opening[:_OVERLAP], is_start=True, is_end=is_whole)
+        return at_start or is_garbled(self._tail, is_start=is_whole, is_end=True)
+
+
+def _quotation(warning: bytes) -> str:
+    text = warning.partition(b": ")[2][:_OVERLAP].decode(errors="replace")
+    return textwrap.shorten(text, _LONGEST_QUOTATION, placeholder="…")
 
 
 def read_console(path: Path, *, from_start: bool = False) -> Console:
@@ -119,6 +136,5 @@ def read_console(path: Path, *, from_start: bool = False) -> Console:
 
 
 def _line_ends(text: bytes) -> int:
-    return int(
-        np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))
-    )  # bytes.count is slower
+    """As `text.count(b"\\n")`, which is slower."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))

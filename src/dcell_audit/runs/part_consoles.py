@@ -23,7 +23,7 @@ def with_spare_consoles(
         for console in dict.fromkeys(c for part in content.parts for c in part.consoles)
         if console not in taken
     ]
-    # If its own log would hold the warning and does not, the job trained something else too.
+    # If its own log would hold the warning and does not, the job may have trained another model.
     all_quiet = len(parts) == 1 and _would_hold_warning(parts[0].consoles)
     all_quiet &= not any(console.broadcast for console in (*taken, *spare))
     covered = {console.path for console in (*taken, *spare)}
@@ -36,8 +36,10 @@ def with_spare_consoles(
             problems.append(Problem.of(UNREADABLE_FILE, error))
             continue
         if console.broadcast or console.covers_start or path.suffix != ".txt":
-            is_shared = path in job.shared_consoles or (bool(console.broadcast) and all_quiet)
-            spare.append(replace(console, shared=len(parts) > 1 or is_shared, of_others=is_shared))
+            unclaimed = bool(console.broadcast) and all_quiet and path not in job.shared_consoles
+            of_others = path in job.shared_consoles or unclaimed
+            shared = len(parts) > 1 or of_others
+            spare.append(replace(console, shared=shared, of_others=of_others, unclaimed=unclaimed))
     parts = [replace(parts[0], consoles=parts[0].consoles + tuple(spare)), *parts[1:]]
     return _without_doubtful_warnings(parts)
 

@@ -12,15 +12,24 @@ Shape = tuple[int, ...]
 RARE_BYTE = b"z"  # every warning has it, and most other lines do not
 _CLUE = b"]))"  # twice in each warning, so one survives any line break
 _BLANKS = b" \t\r\n"
-# Colours, rank and time prefixes, and rich's frames: all that may stand inside a wrapped warning.
+# A warning that lies this near to an end of a piece may be cut there. The next piece has it whole.
+MARGIN = 900
+_LONGEST_LINE_OF_SHAPES = 256
+# Colours and links.
+_ESCAPES = re.compile(rb"\x1b(?:\[[\d;?]*[A-Za-z]|\]8;[^\x1b\n]*\x1b\\)")
+# What may stand inside a wrapped warning: rank and time prefixes, rich's frames and file names.
 _DECORATION = re.compile(
-    rb"\x1b\[[\d;?]*[A-Za-z]|\[(?:rank|default)\d+\]:|\xe2\x94\x82"
+    rb"\[(?:rank|default)\d+\]:|\xe2\x94\x82| \w{1,60}\.py:\d+ *(?=\r?\n)"
     rb"|\n(?: *\d+: |\d{4}-\d\d-\d\d[T ][\d:.,]+Z?)"
 )
 # With blanks removed. binary_cross_entropy has the same opening, but not the second sentence.
 _WARNING = re.compile(
     rb"targetsize\(torch\.Size\(\[([\d,]{0,200})\]\)\)thatisdifferenttotheinputsize"
     rb"\(torch\.Size\(\[([\d,]{0,200})\]\)\)\.Thiswill"
+)
+_WHOLE_OR_FRAGMENT = re.compile(
+    rb"Usinga%b(?:likelyleadtoincorrectresultsduetobroadcasting)?" % _WARNING.pattern
+    + rb"|(?P<fragment>Usingatargetsize|incorrectresultsduetobroadcasting)"
 )
 _PLAIN_SHAPES = re.compile(
     rb"Size\(\[([\d, ]{0,200})\]\)\) that is different to the input size "
@@ -40,17 +49,39 @@ class Broadcast:
     line: int | None = None
 
 
-def first_broadcast(text: bytes, offset: int) -> Broadcast | None:
-    """`offset` is where the text begins in its console."""
+def search(text: bytes, offset: int) -> tuple[Broadcast | None, bool]:
+    """The first broadcast, and whether a warning away from the ends of the text is garbled.
+
+    `offset` is where the text begins in its console.
+    """
     is_coloured = b"\x1b" in text  # rich colours each bracket by itself
-    if not ((is_coloured or _may_expand(text)) and _expanding(text)):
-        return None
+    if not ((is_coloured or _may_expand(text)) and (plain := _plain(text))):
+        return None, False
+    if _expanding(plain):
+        return _first_broadcast(text, offset), False
+    return None, _has_fragment(plain, text[:MARGIN], text[-MARGIN:])
+
+
+def is_garbled(text: bytes, *, is_start: bool, is_end: bool) -> bool:
+    """Whether a short text, at the start or the end of its console, has a warning that is cut off
+    or mixed with other output, so that its shapes cannot be read."""
+    head, tail = b"" if is_start else text[:MARGIN], b"" if is_end else text[-MARGIN:]
+    return _has_fragment(_bare(text), head, tail)
+
+
+def _has_fragment(plain: bytes, head: bytes, tail: bytes) -> bool:
+    start, end = len(_bare(head)), len(plain) - len(_bare(tail))
+    found = _WHOLE_OR_FRAGMENT.finditer(plain)
+    return any(one["fragment"] and start <= one.start() < end for one in found)
+
+
+def _first_broadcast(text: bytes, offset: int) -> Broadcast:
     # The shortest start of the text that holds the warning ends inside it.
     low, high = 0, len(text)
     while low + 1 < high:
         middle = (low + high) // 2
-        low, high = (low, middle) if _expanding(text[:middle]) else (middle, high)
-    ((target, given),) = _expanding(text[:high])
+        low, high = (low, middle) if _expanding(_plain(text[:middle])) else (middle, high)
+    target, given = _expanding(_plain(text[:high]))[0]
     loss = _LOSS.search(text, high, high + 400)
     start = text.rfind(b"Using", max(high - 400, 0), high)
     at = offset + (start if start >= 0 else high)
@@ -65,10 +96,13 @@ def _may_expand(text: bytes) -> bool:
     if not plain or expands(_shape(plain[1]), _shape(plain[2])):
         return True
     start, end = plain.start(), text.rfind(plain[0]) + len(plain[0])
-    clues -= _count_clues(text[:start]) + _count_clues(text[end:])
+    near = _LONGEST_LINE_OF_SHAPES  # nearer to an end, a clue is of a warning that is cut there
+    clues -= _count_clues(text[: min(start, near)]) + _count_clues(
+        text[max(end, len(text) - near) :]
+    )
     if clues != 2 * text.count(plain[0], start, end):
         return True
-    return bool(_expanding(text[:start]) or _expanding(text[end:]))
+    return bool(_expanding(_plain(text[:start])) or _expanding(_plain(text[end:])))
 
 
 def _count_clues(text: bytes) -> int:
@@ -79,15 +113,21 @@ def _count_clues(text: bytes) -> int:
     return int(np.count_nonzero(pairs & (values[:-2] == _CLUE[0]))) if pairs.any() else 0
 
 
-def _expanding(text: bytes) -> list[tuple[Shape, Shape]]:
-    """The distinct pairs of shapes in the text's warnings that repeat values."""
+def _plain(text: bytes) -> bytes:
+    """The text as `_WARNING` reads it, or nothing if it has no trace of a warning."""
     plain = text.translate(None, _BLANKS)
-    if b"Thiswill" not in plain and b"targetsize" not in plain:
-        return []
-    pairs = _WARNING.findall(plain)
-    if len(pairs) != max(plain.count(b"Thiswill"), plain.count(b"targetsize")):
-        pairs = _WARNING.findall(_DECORATION.sub(b"", text).translate(None, _BLANKS))
-    shapes = ((_shape(target), _shape(given)) for target, given in set(pairs))
+    if not (traces := max(plain.count(b"Thiswill"), plain.count(b"targetsize"))):
+        return b""
+    return plain if len(_WARNING.findall(plain)) == traces else _bare(text)
+
+
+def _bare(text: bytes) -> bytes:
+    return _DECORATION.sub(b"", _ESCAPES.sub(b"", text)).translate(None, _BLANKS)
+
+
+def _expanding(plain: bytes) -> list[tuple[Shape, Shape]]:
+    """The distinct pairs of shapes in the warnings that repeat values."""
+    shapes = ((_shape(target), _shape(given)) for target, given in set(_WARNING.findall(plain)))
     return [pair for pair in shapes if expands(*pair)]
 
 
