@@ -179,3 +179,11 @@ def test_a_config_that_picks_another_loss_is_skipped_unless_the_logs_say_otherwi
         "true": "skipped",
         "false": "affected",
     }
+
+
+@pytest.mark.parametrize(("blanks", "is_noticed"), [(1, False), (2, True)])
+def test_a_loss_that_is_blank_while_its_primary_part_goes_on(tmp_path, blanks, is_noticed):
+    rows = logs.history()
+    for row in [row for row in rows if "train/loss" in row][-blanks:]:
+        del row["train/loss"]
+    assert ("no-usable-loss" in rules(verdict(tmp_path, rows))) == is_noticed

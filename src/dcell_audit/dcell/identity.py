@@ -7,7 +7,7 @@ import numpy as np
 
 from dcell_audit.core.arrays import Array
 from dcell_audit.core.results import Finding
-from dcell_audit.core.rules import IDENTITY_BROKEN
+from dcell_audit.core.rules import IDENTITY_BROKEN, NO_USABLE_LOSS
 from dcell_audit.core.words import percent
 from dcell_audit.dcell.log import Log
 from dcell_audit.dcell.metrics import is_per_step
@@ -20,6 +20,7 @@ _STEP, _EPOCH = 2e-5, 1e-4
 _PRECISE = 2e-3
 # Float32 values end in 13 zero bits by chance once in 8,192, so 20 in a row are no accident.
 _FEWEST_DISTINCT = 20
+_FEWEST_BLANKS = 2  # a log that was cut off can lack the loss on its last step alone
 _ZERO_ALPHA = 1e-3  # an interval of alphas around 0 that is wider than this says nothing
 
 
@@ -84,7 +85,7 @@ def check_identity(log: Log) -> Identity:
         outside = abs(excess.left) if has_auxiliary is False else -excess.left
         broken.append((excess, np.isfinite(outside) & (outside > excess.left_error)))
     findings = _broken([(e, rows) for e, rows in broken if rows.any()], alpha)
-    findings += _primary_against_mse(log, resolution)
+    findings += _primary_against_mse(log, resolution) + _blank_ending(log)
 
     checked: dict[str, int] = {}
     for equation in equations + excesses:
@@ -176,6 +177,22 @@ def _primary_against_mse(log: Log, resolution: float) -> list[Finding]:
                 "loss is not the MSE of each prediction against its own target."
             )
             return [PRIMARY_NOT_MSE.finding(message, step=step, logged=given, mse=true)]
+    return []
+
+
+def _blank_ending(log: Log) -> list[Finding]:
+    """pandas saves NaN as a blank, and in JSON infinity too."""
+    for stage in log.stages:
+        loss, primary = (log.history.series.get(f"{stage}/{n}") for n in ("loss", "primary_loss"))
+        if loss is None or primary is None or not len(loss.step):
+            continue
+        last = int(loss.step.max())
+        if (count := int((primary.step > last).sum())) >= _FEWEST_BLANKS:
+            message = (
+                f"{stage}/loss ends at step {last}, but {stage}/primary_loss goes on for "
+                f"{count:,} more logged steps. An export may have saved NaN or infinity as a blank."
+            )
+            return [NO_USABLE_LOSS.finding(message, step=last)]
     return []
 
 
