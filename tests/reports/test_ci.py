@@ -82,3 +82,8 @@ def test_the_step_summary_stays_within_its_limit(tmp_path, monkeypatch):
 def test_users_text_is_no_workflow_command():
     lines = github.annotations(result(run(HOSTILE, message=HOSTILE), notes=(HOSTILE,)))
     assert [bool(re.fullmatch(r"::\w+ title=[^:,\n]+::.*", line)) for line in lines] == [True] * 2
+
+
+def test_junit_gives_the_status_of_a_run_that_passes_by_acceptance():
+    (case,) = suite_of(result(run(status=Status.AFFECTED, accepted="Known.")))
+    assert case[0].text.startswith("affected (accepted)\n")

@@ -126,3 +126,10 @@ def test_a_json_report_opens_whole(tmp_path):
     path.write_text(json.dumps({"schema_version": 2}))
     with pytest.raises(UsageError, match="schema version 2"):
         load_report(path)
+
+
+def test_a_pipe_in_an_id_reads_the_same_in_a_list_and_in_a_table():
+    text = render(result(run("a|b", gpu_hours=1.0)), "markdown")
+    page = MarkdownIt("commonmark").enable("table").render(text)
+    assert "<td><code>a|b</code></td>" in page
+    assert "\\" not in page

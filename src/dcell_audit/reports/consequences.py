@@ -136,7 +136,11 @@ def _last_recomputed(run: RunResult) -> Comparison | None:
 def _replay_error(run: RunResult, row: Comparison) -> str:
     own = [value for regime, value in row.recomputed.items() if value and regime in run.regimes]
     error = min((abs(value / row.logged - 1) for value in own if row.logged), default=0)
-    return f" (replay {percent(error)} off)" if error > _VISIBLE_ERROR else ""
+    return (
+        f" (its own objective replays {percent(error)} from the log)"
+        if error > _VISIBLE_ERROR
+        else ""
+    )
 
 
 def corrections(run: RunResult) -> Iterator[Comparison]:

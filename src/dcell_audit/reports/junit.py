@@ -44,7 +44,7 @@ def _add_case(suite: Element, name: str, run: RunResult) -> None:
     elif run.status == Status.SKIPPED:
         SubElement(case, "skipped", message=_text(run.findings))
     else:
-        SubElement(case, "system-out").text = _text(run.findings)
+        SubElement(case, "system-out").text = f"{wording.status(run)}\n{_text(run.findings)}"
 
 
 def _add_outcome(case: Element, cause: Finding, message: str, told: Iterable[Finding]) -> None:

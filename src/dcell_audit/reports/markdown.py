@@ -8,7 +8,13 @@ from itertools import accumulate, takewhile
 from dcell_audit.core.results import Results
 from dcell_audit.core.words import plural
 from dcell_audit.reports import consequences, glossary, proof, story, wording
-from dcell_audit.reports.safe_text import markdown_code, markdown_text, printable, shortened
+from dcell_audit.reports.safe_text import (
+    markdown_code,
+    markdown_row,
+    markdown_text,
+    printable,
+    shortened,
+)
 from dcell_audit.reports.story import Action, Group, Point, Section
 from dcell_audit.reports.table import Table
 
@@ -26,7 +32,7 @@ _LEFT_OUT = "*{} left out to fit; the HTML and JSON reports have everything.*"
 
 def render(audit: Results, limit: int = ISSUE_LIMIT) -> str:
     """At most `limit` bytes. Whole rows and blocks are dropped, and the text says how many."""
-    command = markdown_code(shortened(audit.command, _LONGEST_TEXT)).replace("\\|", "|")
+    command = markdown_code(shortened(audit.command, _LONGEST_TEXT))
     reproduce = f"To reproduce with dcell-audit {_text(audit.version)}: {command}"
     footer = [f"{_text(wording.ending(audit))} {reproduce}", MARKER]
     room = limit - _size(footer) - 2 * _size([_LEFT_OUT])
@@ -151,7 +157,7 @@ def _table(table: Table, most: int) -> str:
     writers = [_code if column in _USERS_COLUMNS else _text for column in table.columns]
     rows = [[w(cell) for w, cell in zip(writers, row, strict=True)] for row in table.rows[:most]]
     head = [list(map(_text, table.columns)), ["---"] * len(writers)]
-    grid = "\n".join(f"| {' | '.join(row)} |" for row in [*head, *rows]) if rows else ""
+    grid = "\n".join(map(markdown_row, [*head, *rows])) if rows else ""
     more = len(table.rows) - len(rows)
     left_out = _LEFT_OUT.format(plural(more, "row")) if more else ""
     title = table.title and f"**{_text(table.title)}**"

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dcell_audit.any_model.console import OF_ANOTHER_RUN
 from dcell_audit.any_model.fault import REGIMES as ANY_MODEL
 from dcell_audit.core.evidence import Evidence, ValueTest
 from dcell_audit.core.judgement import decisive
@@ -69,6 +70,7 @@ def shown_by(run: RunResult) -> str:
     for part in run.parts:
         if part.status == run.status:
             own = (one for one in run.evidence if one.part == part.number)
+            own = (one for one in own if one.source != OF_ANOTHER_RUN)
             found = decisive(regimes_of(run), own, Verdict(part.status, part.regimes, (), ()))
             sources += [_source(one) for one in found]
     # The fault is in another loss than the auxiliary one, which is all that the regimes describe.

@@ -31,7 +31,7 @@ class Action(Enum):
     REPAIR = "Repair the files", "A file could not be read, so there is no verdict.", "undecided"
     SETTLE = (
         "Needs more evidence",
-        "A fault is neither shown nor ruled out.",
+        "No fault was found, but a check is undecided or could not be done.",
         "undecided",
     )
     TRUSTED = "Passed without proof", "The policy lets these through undecided.", "undecided"

@@ -4,6 +4,8 @@ from dcell_audit.dcell.training_state.floor import Floor
 from dcell_audit.dcell.training_state.signs import Signs
 from dcell_audit.dcell.training_state.uptake import Uptake
 
+_UNREMARKABLE_CHANCE = 0.05  # above the customary level, the number would only read as weak proof
+
 
 def floor_in_words(floor: Floor, steps: int) -> str:
     words = (
@@ -27,10 +29,10 @@ def floor_in_words(floor: Floor, steps: int) -> str:
 
 
 def signs_in_words(signs: Signs) -> str:
-    return (
-        f"{signs.positive} of {signs.heads} heads rise with the targets, which a broadcast gives "
-        f"with a chance of {signs.chance:.1g}."
-    )
+    counted = f"The outputs of {signs.positive} of {signs.heads} heads rise with the targets"
+    if signs.chance > _UNREMARKABLE_CHANCE:
+        return f"{counted}, which heads that never saw their own targets can give too."
+    return f"{counted}, which a broadcast gives with a chance of {signs.chance:.1g}."
 
 
 def uptake_in_words(uptake: Uptake) -> str:
