@@ -98,10 +98,15 @@ def test_a_full_stdout_is_no_pass():
 def test_ctrl_c_ends_quietly_without_a_report():
     os.mkfifo("policy.toml")
     arguments = [*COMMAND, FIXTURES, "--policy", "policy.toml", "--report", "out"]
-    process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
-    with open("policy.toml", "w"):  # returns once the command is reading
+
+    def heed_ctrl_c():  # a shell's background job inherits an order to ignore it
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c)
+    with open("policy.toml", "w"):  # returns once the command has opened it
         process.send_signal(signal.SIGINT)
-        errors = process.communicate()[1]
+    # Closing comes first: a signal that arrives just before the read does not interrupt it.
+    errors = process.communicate()[1]
     assert (process.returncode, errors.strip(), os.path.exists("out")) == (130, "", False)
 
 
