@@ -64,19 +64,18 @@ class Scanner:
         self.broadcast: Broadcast | None = None
         self._garbled = False
         self._opening = b""
-        self._tail = b""
         self._ending = b""
         self._seen = 0
 
     def feed(self, piece: bytes) -> None:
         if len(self._opening) < _OPENING:
             self._opening += piece
+        tail = self._ending[-_OVERLAP:]
         # Looking for one rare byte is ten times as fast as looking for a word.
-        if not self.broadcast and (RARE_BYTE in piece or RARE_BYTE in self._tail):
-            self.broadcast, garbled = search(self._tail + piece, self._seen - len(self._tail))
+        if not self.broadcast and (RARE_BYTE in piece or RARE_BYTE in tail):
+            self.broadcast, garbled = search(tail + piece, self._seen - len(tail))
             self._garbled |= garbled
         self._seen += len(piece)
-        self._tail = (self._tail + piece[-_OVERLAP:])[-_OVERLAP:]
         self._ending = self._ending[-_ENDING:] + piece if len(piece) < _ENDING else piece
 
     def console(self, path: Path, *, from_start: bool = False) -> Console:
@@ -98,9 +97,8 @@ class Scanner:
         epochs += [int(count) - 1 for count in stopped if count]
         return Console(
             path,
-            self.broadcast,
-            self._garbled or self._garbled_at_an_end(),
-            _quotation(other[0]) if other else None,
+            garbled=self._garbled or self._garbled_at_an_end(),
+            other_warning=_quotation(other[0]) if other else None,
             unwatched_fits=not all(others),
             covers_start=from_start or bool(began),
             covers_training=bool(stopped or epochs),
@@ -111,7 +109,7 @@ class Scanner:
     def _garbled_at_an_end(self) -> bool:
         is_whole = self._seen <= _OVERLAP
         at_start = is_garbled(self._opening[:_OVERLAP], is_start=True, is_end=is_whole)
-        return at_start or is_garbled(self._tail, is_start=is_whole, is_end=True)
+        return at_start or is_garbled(self._ending[-_OVERLAP:], is_start=is_whole, is_end=True)
 
 
 def _quotation(warning: bytes) -> str:

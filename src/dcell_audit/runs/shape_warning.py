@@ -13,7 +13,7 @@ RARE_BYTE = b"z"  # every warning has it, and most other lines do not
 _CLUE = b"]))"  # twice in each warning, so one survives any line break
 _BLANKS = b" \t\r\n"
 # A warning that lies this near to an end of a piece may be cut there. The next piece has it whole.
-MARGIN = 900
+_MARGIN = 900
 _LONGEST_LINE_OF_SHAPES = 256
 # Colours and links.
 _ESCAPES = re.compile(rb"\x1b(?:\[[\d;?]*[A-Za-z]|\]8;[^\x1b\n]*\x1b\\)")
@@ -59,13 +59,13 @@ def search(text: bytes, offset: int) -> tuple[Broadcast | None, bool]:
         return None, False
     if _expanding(plain):
         return _first_broadcast(text, offset), False
-    return None, _has_fragment(plain, text[:MARGIN], text[-MARGIN:])
+    return None, _has_fragment(plain, text[:_MARGIN], text[-_MARGIN:])
 
 
 def is_garbled(text: bytes, *, is_start: bool, is_end: bool) -> bool:
     """Whether a short text, at the start or the end of its console, has a warning that is cut off
     or mixed with other output, so that its shapes cannot be read."""
-    head, tail = b"" if is_start else text[:MARGIN], b"" if is_end else text[-MARGIN:]
+    head, tail = b"" if is_start else text[:_MARGIN], b"" if is_end else text[-_MARGIN:]
     return _has_fragment(_bare(text), head, tail)
 
 
@@ -97,9 +97,8 @@ def _may_expand(text: bytes) -> bool:
         return True
     start, end = plain.start(), text.rfind(plain[0]) + len(plain[0])
     near = _LONGEST_LINE_OF_SHAPES  # nearer to an end, a clue is of a warning that is cut there
-    clues -= _count_clues(text[: min(start, near)]) + _count_clues(
-        text[max(end, len(text) - near) :]
-    )
+    head, tail = text[: min(start, near)], text[max(end, len(text) - near) :]
+    clues -= _count_clues(head) + _count_clues(tail)
     if clues != 2 * text.count(plain[0], start, end):
         return True
     return bool(_expanding(_plain(text[:start])) or _expanding(_plain(text[end:])))
